@@ -9,11 +9,12 @@
 #include "match/ban_trust.h"
 #include "match/classify.h"
 #include "connection/returning.h"
+#include "connection/seen.h"
 
 VERIFIED_ALONE int is_spared(struct xdp_md *ctx, struct packet *packet, __u32 flags)
 {
 	return packet &&
-	       hg_is_spared(flags, trust_of(packet) != HG_COVER_NONE,
+	       hg_is_spared(flags, packet->cache.sighting, trust_of(packet) != HG_COVER_NONE,
 			    proof_of(ctx, packet) != PROOF_NONE, is_returning(&packet->headers));
 }
 
@@ -95,6 +96,9 @@ HG_INLINE struct decision apply_rules(struct xdp_md *ctx, const struct hg_policy
 	struct decision decision = { HG_PASS, rules ? HG_REASON_ADMITTED : HG_REASON_UNMATCHED };
 	struct charge_args args = { .policy = packet->policy };
 
+	/* A packet counts even if an earlier rule refuses it. */
+	if (may_count_as_seen(policy, &packet->headers))
+		packet->cache.sighting = came_back(&packet->headers);
 	for (int i = 0; i < HG_MAX_RULES && rules; i++, rules &= rules - 1) {
 		__u32 position = first_rule(rules);
 		enum outcome outcome = evaluate(ctx, packet, &args, position, counters);

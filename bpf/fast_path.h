@@ -10,6 +10,7 @@
 #include "limit/batch.h"
 #include "match/pass_cache.h"
 #include "connection/returning.h"
+#include "connection/seen.h"
 #include "prefilter.h"
 
 /* The verifier follows each round of the loop over the rules, so their number is small. */
@@ -127,7 +128,7 @@ HG_INLINE bool take_fast_path(struct xdp_md *ctx, const struct packet *packet,
 	const struct hg_policy *policy = policy_at(packet->policy);
 	const struct hg_headers *headers = &packet->headers;
 
-	if (unlikely(may_be_exempt(headers)))
+	if (unlikely(may_be_exempt(headers)) || unlikely(may_count_as_seen(policy, headers)))
 		return false;
 
 	const __u64 rules = candidate_rules(policy->matchers, headers);

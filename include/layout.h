@@ -18,12 +18,14 @@
 #include "abi/quota.h"
 #include "abi/reasons.h"
 #include "abi/sources/returning.h"
+#include "abi/sources/seen.h"
 #include "abi/samples.h"
 #include "limit/buckets.h"
 #include "limit/flow_key.h"
 
 /* The loader fixes these, so the verifier removes the branches that they rule out. */
 struct hg_constants {
+	__u32 sources;
 	__u32 cache_sets;
 	__u32 tick_ns;
 	__u32 ticks_per_ns;	  /* times 2^32, rounded down */

@@ -7,6 +7,13 @@
 
 #include "abi/address.h"
 
+/* Linux 6.1 refuses a loop that clang enters in the middle. */
+#ifdef __bpf__
+#define HG_UNROLLED _Pragma("unroll")
+#else
+#define HG_UNROLLED
+#endif
+
 /* Hides what the compiler knows of a value, so that it keeps a check that the verifier needs. */
 #define opaque(value)                            \
 	({                                       \

@@ -2,6 +2,7 @@
 /* Reads and writes the connections and the notes; see include/abi/sources/connections.h. */
 #pragma once
 
+#include "lib/clock.h"
 #include "lib/packet.h"
 
 #define NOTE_VALUE_MASK ((1U << HG_NOTE_INDEX_BITS) - 1)
@@ -34,7 +35,7 @@ enum note_kind {
 
 HG_INLINE __u32 flow_time_s(void)
 {
-	return bpf_ktime_get_coarse_ns() >> HG_FLOW_TIME_SHIFT;
+	return coarse_time_ns() >> HG_FLOW_TIME_SHIFT;
 }
 
 HG_INLINE __u64 key_of_incoming(const struct hg_headers *headers)
@@ -88,7 +89,7 @@ VERIFIED_ALONE int read_note(__u32 kind, __u64 subject, __u64 detail)
 
 HG_INLINE __u32 note_time(void)
 {
-	return bpf_ktime_get_coarse_ns() >> NOTE_TIME_SHIFT;
+	return coarse_time_ns() >> NOTE_TIME_SHIFT;
 }
 
 /* For these two, the value is the time. */
@@ -111,6 +112,15 @@ HG_INLINE struct hg_connection *find_connection(__u64 flow)
 	struct hg_connection *found = connections ? bpf_map_lookup_elem(connections, &flow) : NULL;
 
 	return found && (!found->until_s || found->until_s >= flow_time_s()) ? found : NULL;
+}
+
+/* XDP can interrupt the egress program on the same CPU, so this counter is atomic. */
+HG_INLINE void count_insert(enum hg_optional_table table)
+{
+	struct hg_counters *counters = this_counters();
+
+	if (counters)
+		__sync_fetch_and_add(&counters->tables.optional_inserts[table], 1);
 }
 
 /* With @lingers, it lasts only while this side goes on sending. */

@@ -10,6 +10,12 @@ HG_INLINE __u64 precise_time_ns(void)
 	return unlikely(constants.replay) ? replay.now_ns : bpf_ktime_get_ns();
 }
 
+/* This clock moves once a tick. */
+HG_INLINE __u64 coarse_time_ns(void)
+{
+	return unlikely(constants.replay) ? replay.now_ns : bpf_ktime_get_coarse_ns();
+}
+
 /* Returns the kernel's jiffies, which takes one load. */
 HG_INLINE __u64 kernel_tick(void)
 {

@@ -88,7 +88,7 @@ struct {
 } ban_trust_tables SEC(".maps");
 
 /* Such a map holds its one table only while a rule needs it. */
-#define OPTIONAL_TABLE(map_type, entries, key_type, value_type)         \
+#define OPTIONAL_TABLE(map_type, flags, entries, key_type, value_type)  \
 	struct {                                                        \
 		__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);               \
 		__uint(max_entries, 1);                                 \
@@ -96,6 +96,7 @@ struct {
 		__array(                                                \
 			values, struct {                                \
 				__uint(type, map_type);                 \
+				__uint(map_flags, flags);               \
 				__uint(max_entries, entries);           \
 				__uint(key_size, sizeof(key_type));     \
 				__uint(value_size, sizeof(value_type)); \
@@ -103,13 +104,17 @@ struct {
 	}
 
 #define OPTIONAL_LRU(key_type, value_type) \
-	OPTIONAL_TABLE(BPF_MAP_TYPE_LRU_HASH, 1, key_type, value_type)
+	OPTIONAL_TABLE(BPF_MAP_TYPE_LRU_HASH, 0, 1, key_type, value_type)
+
+#define OPTIONAL_LINES(line_type) \
+	OPTIONAL_TABLE(BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE | BPF_F_INNER_MAP, 1, __u32, line_type)
 
 OPTIONAL_LRU(struct hg_source_key, struct hg_log) log_table SEC(".maps");
 OPTIONAL_LRU(union hg_address, __u64) returning_table SEC(".maps");
 OPTIONAL_LRU(__u64, struct hg_connection) connection_table SEC(".maps");
 OPTIONAL_LRU(struct hg_source_key, struct hg_offence) offence_table SEC(".maps");
-OPTIONAL_TABLE(BPF_MAP_TYPE_ARRAY, HG_NOTES, __u32, __u64) note_table SEC(".maps");
+OPTIONAL_TABLE(BPF_MAP_TYPE_ARRAY, 0, HG_NOTES, __u32, __u64) note_table SEC(".maps");
+OPTIONAL_LINES(union hg_seen_line) seen_table SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);

@@ -18,8 +18,6 @@ enum hg_rule_flag {
 	HG_RULE_SPARE_TRUSTED = 1 << 4,
 	HG_RULE_SPARE_ESTABLISHED = 1 << 5,
 	HG_RULE_SPARE_RETURNING = 1 << 6,
-	HG_RULE_SPARES =
-		HG_RULE_SPARE_TRUSTED | HG_RULE_SPARE_ESTABLISHED | HG_RULE_SPARE_RETURNING,
 	HG_RULE_FLEET = 1 << 7,
 	HG_RULE_FIXED_WINDOW = 1 << 8,
 	HG_RULE_SLIDING_WINDOW = 1 << 9,
@@ -29,6 +27,9 @@ enum hg_rule_flag {
 	HG_RULE_JOINED = 1 << 12,  /* It has `per.with`. */
 	HG_RULE_DROP_OBSERVED = 1 << 13, /* `always: drop` with `action: observe` */
 	HG_RULE_OWN_BANS = 1 << 14,	 /* `ban.blocks: rule` */
+	HG_RULE_SPARE_SEEN = 1 << 15,
+	HG_RULE_SPARES = HG_RULE_SPARE_TRUSTED | HG_RULE_SPARE_ESTABLISHED |
+			 HG_RULE_SPARE_RETURNING | HG_RULE_SPARE_SEEN,
 };
 
 /* What `per.with` can join to the source in a bucket's key. */
@@ -167,6 +168,7 @@ struct hg_policy {
 	__u64 ban_up_to_ns[HG_MAX_RULES]; /* by position; or 0 */
 	struct hg_tunnel tunnels[HG_MAX_TUNNELS];
 	__u8 tunnels_by_source_class[HG_MAX_CLASSES]; /* a bit for each that believes the class */
+	__u64 rules_sparing_seen;
 };
 
 /* Each policy has its own targets, so they change with the rules in one store. */

@@ -75,8 +75,9 @@ HG_INLINE __u32 hg_tier_of(const struct hg_rule *rule, __u32 listed_tier, enum h
 }
 
 /* Tells whether a rule spares a source. It is a macro, so that XDP looks up only what it needs. */
-#define hg_is_spared(flags, trusted, established, returning)       \
-	((((flags)&HG_RULE_SPARE_TRUSTED) && (trusted)) ||         \
+#define hg_is_spared(flags, seen, trusted, established, returning) \
+	((((flags)&HG_RULE_SPARE_SEEN) && (seen)) ||               \
+	 (((flags)&HG_RULE_SPARE_TRUSTED) && (trusted)) ||         \
 	 (((flags)&HG_RULE_SPARE_ESTABLISHED) && (established)) || \
 	 (((flags)&HG_RULE_SPARE_RETURNING) && (returning)))
 

@@ -54,6 +54,7 @@ static uint16_t flags_of(const struct rule *rule)
 	       flag_of_algorithm[rule->algorithm] | (rule->with ? HG_RULE_JOINED : 0) |
 	       (observes_drop ? HG_RULE_DROP_OBSERVED : 0) |
 	       (rule->spare & SPARE_RETURNING ? HG_RULE_SPARE_RETURNING : 0) |
+	       (rule->spare & SPARE_SEEN ? HG_RULE_SPARE_SEEN : 0) |
 	       (first_fragments_only ? HG_RULE_WHOLE_DATAGRAM : 0) |
 	       (rule->scope == SCOPE_FLEET ? HG_RULE_FLEET : 0) |
 	       (rule->spare & SPARE_TRUSTED ? HG_RULE_SPARE_TRUSTED : 0) |
@@ -224,6 +225,7 @@ uint64_t compile_rules(const struct config *config, const struct prefix_table *s
 	policy->next_bucket_id = previous->next_bucket_id;
 	policy->observe = succession->observe;
 	policy->notes = 0;
+	policy->rules_sparing_seen = 0;
 
 	for (size_t i = 0; i < config->rule_count; i++) {
 		const struct rule *rule = &config->rules[i];
@@ -234,6 +236,7 @@ uint64_t compile_rules(const struct config *config, const struct prefix_table *s
 		*compiled = (struct hg_rule){ .id = before ? before->id : take_rule_id(id_taken) };
 		describe_rule(config, rule, succession->observe, compiled);
 		policy->notes |= notes_for(rule);
+		policy->rules_sparing_seen |= (uint64_t) !!(rule->spare & SPARE_SEEN) << i;
 		policy->ban_up_to_ns[i] = rule->ban_up_to_ns;
 		if (before && before->shape && !can_keep_buckets(rule, before))
 			emptied |= 1ULL << i;

@@ -56,6 +56,7 @@ enum spare {
 	SPARE_TRUSTED = 1 << 0,
 	SPARE_ESTABLISHED = 1 << 1,
 	SPARE_RETURNING = 1 << 2,
+	SPARE_SEEN = 1 << 3,
 };
 
 enum ban_blocks {

@@ -246,10 +246,12 @@ static void describe_rule(struct query *query, size_t position, struct explained
 		.applies = applies,
 		.from = applies ? find_entry(rule->match.from, &query->flow.address) : NULL,
 		/* Being established is a property of one connection, and never of an address. */
-		.spared = hg_is_spared(compiled->flags, query->is_trusted, false, is_returning),
-		.spared_as_returning = hg_is_spared(compiled->flags, false, false, is_returning),
+		.spared = hg_is_spared(compiled->flags, false, query->is_trusted, false,
+				       is_returning),
+		.spared_as_returning =
+			hg_is_spared(compiled->flags, false, false, false, is_returning),
 		.unreached = applies && is_unreached(query, position, match),
-		.spares_established = hg_is_spared(compiled->flags, false, true, false),
+		.spares_established = hg_is_spared(compiled->flags, false, false, true, false),
 		.banned = rule_ban_get(query->explainer->dataplane, compiled, &source, &ban) ?
 				  time_left_until(ban.expires_ns) :
 				  NULL,

@@ -54,6 +54,7 @@ static int size_maps(const struct object *object, const struct dataplane *datapl
 	const uint32_t sources = options->sources;
 	const uint32_t tick_ns = dataplane->pin_dir ? kernel_tick_ns() : HG_REPLAY_TICK_NS;
 	struct hg_constants constants = {
+		.sources = sources,
 		.cache_sets = cache_sets_for(sources),
 		.first_seen_entries = options->fleet ? sources * HG_FIRST_SEEN_PER_SOURCE : 0,
 		.tick_ns = tick_ns,

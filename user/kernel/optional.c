@@ -26,41 +26,79 @@ static bool escalates_bans(const struct rule *rule)
 	return rule->ban_up_to_ns;
 }
 
+/* A SYN that gets no cookie passes when it comes again. */
+static bool looks_for_repeats(const struct rule *rule)
+{
+	return (rule->spare & SPARE_SEEN) || rule_sends_cookies(rule);
+}
+
+static uint32_t count_notes(uint32_t sources)
+{
+	return HG_NOTES;
+}
+
+static uint32_t count_seen_lines(uint32_t sources)
+{
+	return hg_first_packet_lines(sources) + hg_came_back_lines(sources);
+}
+
+#define LRU(key_type, value_type) BPF_MAP_TYPE_LRU_HASH, 0, sizeof(key_type), sizeof(value_type)
+#define FLAT(flags, value_type) BPF_MAP_TYPE_ARRAY, flags, sizeof(uint32_t), sizeof(value_type)
+#define LINES(line_type) FLAT(BPF_F_MMAPABLE | BPF_F_INNER_MAP, line_type)
+
 static const struct table {
 	const char *name, *contents;
 	enum dataplane_map holder;
-	uint32_t key_bytes, value_bytes;
-	uint32_t sources_per_entry; /* 0 for the notes, which are an array of a fixed size */
+	enum bpf_map_type type;
+	uint32_t flags, key_bytes, value_bytes;
 	bool (*is_needed_by)(const struct rule *rule);
+	uint32_t sources_per_key; /* gives its capacity; 0 if it has none that users need know */
+	uint32_t (*array_size)(uint32_t sources); /* NULL for an LRU table */
 } tables[HG_OPTIONAL_TABLES] = {
-	[HG_OPTIONAL_LOGS] = { "logs", "sliding logs", MAP_LOG_TABLE, sizeof(struct hg_source_key),
-			       sizeof(struct hg_log), HG_SOURCES_PER_LOG, keeps_logs },
+	[HG_OPTIONAL_LOGS] = { "logs", "sliding logs", MAP_LOG_TABLE,
+			       LRU(struct hg_source_key, struct hg_log), keeps_logs,
+			       HG_SOURCES_PER_LOG },
 	[HG_OPTIONAL_RETURNING] = { "returning", "returning sources", MAP_RETURNING_TABLE,
-				    sizeof(union hg_address), sizeof(uint64_t), 1,
-				    spares_returning },
+				    LRU(union hg_address, uint64_t), spares_returning, 1 },
 	[HG_OPTIONAL_CONNECTIONS] = { "connections", "connections", MAP_CONNECTION_TABLE,
-				      sizeof(uint64_t), sizeof(struct hg_connection), 1,
-				      rule_follows_connections },
+				      LRU(uint64_t, struct hg_connection), rule_follows_connections,
+				      1 },
 	[HG_OPTIONAL_OFFENCES] = { "offences", "earlier bans", MAP_OFFENCE_TABLE,
-				   sizeof(struct hg_source_key), sizeof(struct hg_offence),
-				   HG_SOURCES_PER_OFFENCE, escalates_bans },
+				   LRU(struct hg_source_key, struct hg_offence), escalates_bans,
+				   HG_SOURCES_PER_OFFENCE },
 	[HG_OPTIONAL_NOTES] = { "notes", "handshakes and requests", MAP_NOTE_TABLE,
-				sizeof(uint32_t), sizeof(uint64_t), 0, rule_follows_connections },
+				FLAT(0, uint64_t), rule_follows_connections, 0, count_notes },
+	[HG_OPTIONAL_SEEN] = { "seen", "seen sources", MAP_SEEN_TABLE, LINES(union hg_seen_line),
+			       looks_for_repeats, 1, count_seen_lines },
 };
+
+static uint32_t capacity_of(const struct table *table, uint32_t sources)
+{
+	return table->sources_per_key ? sources / table->sources_per_key : 0;
+}
 
 /* Returns the table's size under @config, or 0 if no rule needs it. */
 static uint32_t entries_of(const struct table *table, const struct config *config)
 {
 	if (!config_any_rule(config, table->is_needed_by))
 		return 0;
-	return table->sources_per_entry ? config->sources / table->sources_per_entry : HG_NOTES;
+	return table->array_size ? table->array_size(config->sources) :
+				   capacity_of(table, config->sources);
 }
 
 static uint64_t bytes_of(const struct table *table, uint32_t entries)
 {
-	if (!table->sources_per_entry)
+	if (table->array_size)
 		return (uint64_t)entries * table->value_bytes;
 	return entries ? dataplane_lru_bytes(entries, table->key_bytes, table->value_bytes) : 0;
+}
+
+static void publish_capacity(const struct dataplane *dataplane, size_t which)
+{
+	const uint32_t sources = map_info(dataplane->maps[MAP_BUCKETS4]).max_entries;
+
+	dataplane->globals->optional_capacities[which] =
+		dataplane->optional_tables[which] < 0 ? 0 : capacity_of(&tables[which], sources);
 }
 
 /* A pin is stale unless the holder contains that same table. The table is then created anew. */
@@ -93,8 +131,7 @@ int optional_tables_pin(const struct dataplane *dataplane, struct error *err)
 	int rc = 0;
 
 	for (size_t i = 0; !rc && i < HG_OPTIONAL_TABLES; i++) {
-		dataplane->globals->optional_capacities[i] =
-			map_info(dataplane->optional_tables[i]).max_entries;
+		publish_capacity(dataplane, i);
 		rc = update_pin(dataplane, i, err);
 	}
 	return rc;
@@ -104,12 +141,12 @@ static int prepare(struct dataplane *dataplane, size_t which, uint32_t entries, 
 {
 	const struct table *table = &tables[which];
 	int *next = &dataplane->next_optional_tables[which];
+	LIBBPF_OPTS(bpf_map_create_opts, options, .map_flags = table->flags);
 
 	if (!entries || entries == map_info(dataplane->optional_tables[which]).max_entries)
 		return 0;
-	*next = bpf_map_create(table->sources_per_entry ? BPF_MAP_TYPE_LRU_HASH :
-							  BPF_MAP_TYPE_ARRAY,
-			       table->name, table->key_bytes, table->value_bytes, entries, NULL);
+	*next = bpf_map_create(table->type, table->name, table->key_bytes, table->value_bytes,
+			       entries, &options);
 	if (*next < 0)
 		return fail(err, errno, "cannot create the table of %s (%s): %m; lower `sources`",
 			    table->contents, text_bytes(bytes_of(table, entries)).s);
@@ -148,9 +185,9 @@ static int install(struct dataplane *dataplane, size_t which, struct error *err)
 		return fail(err, errno, "cannot install the table of %s: %m", table->contents);
 	dataplane_user_counters(dataplane)->earlier_inserts[which] =
 		counters.tables.optional_inserts[which];
-	dataplane->globals->optional_capacities[which] = map_info(fd).max_entries;
 	cleanup_close(&dataplane->optional_tables[which]);
 	dataplane->optional_tables[which] = take_fd(fd);
+	publish_capacity(dataplane, which);
 	return dataplane->pinned ? update_pin(dataplane, which, err) : 0;
 }
 

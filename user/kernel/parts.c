@@ -42,6 +42,8 @@ const struct part parts[MAP_COUNT] = {
 				   .needs = NEEDS(GLOBALS), .companions = { "connections" } },
 	[MAP_NOTE_TABLE] = { "note_table", "note_table", HG_CONNECTIONS_VERSION,
 			     .needs = NEEDS(GLOBALS), .companions = { "notes" } },
+	[MAP_SEEN_TABLE] = { "seen_table", "seen_table", HG_SEEN_VERSION, .needs = NEEDS(GLOBALS),
+			     .companions = { "seen" } },
 	[MAP_OFFENCE_TABLE] = { "offence_table", "offence_table", HG_AUTO_BAN_AIDS_VERSION,
 				.needs = NEEDS(POLICIES), .companions = { "offences" } },
 	[MAP_GUARDED_PREFIXES] = { "guarded_prefixes", "guarded_prefixes", HG_AUTO_BAN_AIDS_VERSION,

@@ -116,15 +116,16 @@ static void write_tables(struct evbuffer *out, const struct dataplane *dataplane
 static void write_optional_tables(struct evbuffer *out, const struct dataplane *dataplane,
 				  const struct hg_counters *counters)
 {
-	struct optional_use uses[HG_OPTIONAL_LRU_TABLES], *use, *end = uses + ARRAY_SIZE(uses);
+	struct optional_use uses[HG_OPTIONAL_TABLES], *use, *end = uses;
 	struct metric metric =
 		metric_begin(out, "optional_table_capacity",
 			     "Room in the tables that exist only while a rule needs them.");
 
-	for (use = uses; use < end; use++) {
-		*use = optional_table_use(dataplane, counters, use - uses);
+	for (enum hg_optional_table i = 0; i < HG_OPTIONAL_TABLES; i++)
+		if (i != HG_OPTIONAL_NOTES)
+			*end++ = optional_table_use(dataplane, counters, i);
+	for (use = uses; use < end; use++)
 		metric_add(metric, use->capacity, "table", use->name);
-	}
 	metric = metric_begin(out, "optional_table_inserts_total",
 			      "Entries made; a full table evicts the idlest.");
 	for (use = uses; use < end; use++)

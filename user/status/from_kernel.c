@@ -100,7 +100,7 @@ static void add_tables(struct status *status, const struct dataplane *dataplane)
 			.insert_failures =
 				some_integer((int64_t)counters.tables.insert_failures[family]),
 		};
-	for (enum hg_optional_table i = 0; i < HG_OPTIONAL_LRU_TABLES; i++) {
+	for (enum hg_optional_table i = 0; i < HG_OPTIONAL_TABLES; i++) {
 		struct optional_use use = optional_table_use(dataplane, &counters, i);
 
 		if (use.capacity)

@@ -5,12 +5,9 @@
  */
 #pragma once
 
-#include <linux/types.h>
+#include "abi/sources/timed_set.h"
 
 #define HG_CONNECTIONS_VERSION 2
-
-/* Times in these tables are in units of 2^30 ns, which is a little over a second. */
-#define HG_FLOW_TIME_SHIFT 30
 
 /*
  * An entry of the LRU table of connections, by hg_flow_key(). Only a peer that has proved its

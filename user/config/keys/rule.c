@@ -23,6 +23,7 @@ static const struct keyword spare_keywords[] = {
 	{ "trusted", SPARE_TRUSTED },
 	{ "established", SPARE_ESTABLISHED },
 	{ "returning", SPARE_RETURNING },
+	{ "seen", SPARE_SEEN },
 	{ 0 },
 };
 
@@ -253,7 +254,8 @@ static const char *why_never_established(const struct match *match)
 
 	if (match_has_protocol(match, IPPROTO_UDP) || (has_tcp && !only_syns))
 		return NULL;
-	return has_tcp ? NEVER "a SYN belongs to no connection yet; spare `returning` instead" :
+	return has_tcp ? NEVER
+		       "a SYN belongs to no connection yet; spare `seen` or `returning` instead" :
 			 NEVER "only TCP and UDP have connections; remove it";
 }
 

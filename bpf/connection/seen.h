@@ -1,0 +1,174 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * `spare: [seen]`: finds whoever comes back. TCP, QUIC and resolvers repeat a packet that got no
+ * answer, and a flow goes on sending, but a forger of random sources uses each once. This needs no
+ * socket and no reply, so it holds behind any NAT, balancer or firewall. An error only spares.
+ */
+#pragma once
+
+#include "connection/tables.h"
+#include "limit/seen_key.h"
+
+enum sighting {
+	SIGHTING_FIRST,	   /* Its like has not come before, or only just now. */
+	SIGHTING_REPEAT,   /* Its like came a moment ago. */
+	SIGHTING_FAMILIAR, /* Its source has come back to this port before. */
+	SIGHTING_UNSURE,   /* There was no room to remember, so it may be a repeat. */
+};
+
+/* A first packet's time is in steps of 8 ms, and wraps after 137 s. */
+#define SEEN_STEP_SHIFT 23
+#define SEEN_TIME_BITS 14
+#define SEEN_TIME_MASK ((1U << SEEN_TIME_BITS) - 1)
+
+/* The coarse clock can be this far behind, and another CPU's entry this far ahead. */
+#define LONGEST_TICK_NS 10000000ULL
+#define SEEN_SKEW_STEPS 2
+
+#define SEEN_AFTER_STEPS ((HG_SEEN_AFTER_NS - LONGEST_TICK_NS) >> SEEN_STEP_SHIFT)
+
+/* A repeat that comes too soon leaves no entry, so the first one lasts for both. */
+#define SEEN_LASTS_NS (HG_FIRST_PACKET_LASTS_NS + HG_SEEN_AFTER_NS + 2 * LONGEST_TICK_NS)
+#define SEEN_LASTS_STEPS (SEEN_LASTS_NS >> SEEN_STEP_SHIFT)
+#define SEEN_LASTS_S ((SEEN_LASTS_NS >> HG_FLOW_TIME_SHIFT) + 1)
+
+#define CAME_BACK_LASTS_S ((HG_CAME_BACK_LASTS_NS >> HG_FLOW_TIME_SHIFT) + 1)
+
+#define RING_ENTRIES HG_FIRST_PACKETS_PER_LINE
+#define RING_POSITION_BITS 5
+
+HG_INLINE union hg_seen_line *seen_line(__u32 index)
+{
+	void *lines = table_in(&seen_table);
+
+	return lines ? bpf_map_lookup_elem(lines, &index) : NULL;
+}
+
+HG_INLINE int age_in_steps(__u32 entry, __u32 now_steps)
+{
+	return (int)((now_steps + SEEN_SKEW_STEPS - entry) & SEEN_TIME_MASK) - SEEN_SKEW_STEPS;
+}
+
+/*
+ * Returns how many entries a ring has taken. From its second lap on, that stays below twice its
+ * size. An idle ring starts afresh, so no entry gets old enough for its time to wrap.
+ */
+HG_INLINE __u32 ring_position(__u32 head, __u32 now_s)
+{
+	const int idle_s =
+		(int)((now_s << RING_POSITION_BITS) - (head & -(1U << RING_POSITION_BITS))) >>
+		RING_POSITION_BITS;
+
+	return idle_s < -1 || idle_s > (int)SEEN_LASTS_S ? 0 : head % (1U << RING_POSITION_BITS);
+}
+
+/* Writes @entry over the oldest, unless that is still needed or another CPU takes its place. */
+HG_INLINE bool add_to_ring(struct hg_first_packets *ring, __u32 head, __u32 entry, __u32 now_s)
+{
+	const __u32 position = ring_position(head, now_s);
+	const __u32 next = position + 1 < 2 * RING_ENTRIES ? position + 1 : RING_ENTRIES;
+	__u32 *oldest = &ring->entries[bounded(
+		position < RING_ENTRIES ? position : position - RING_ENTRIES, RING_ENTRIES)];
+
+	if (position >= RING_ENTRIES &&
+	    age_in_steps(READ_ONCE(*oldest), entry) <= (int)SEEN_LASTS_STEPS)
+		return false;
+	if (__sync_val_compare_and_swap(&ring->head, head, now_s << RING_POSITION_BITS | next) !=
+	    head)
+		return false;
+	WRITE_ONCE(*oldest, entry);
+	return true;
+}
+
+/* Looks @key up among the first packets, and adds it if it is new. Returns an enum sighting. */
+VERIFIED_ALONE int sight(__u64 key, __u64 now_ns)
+{
+	union hg_seen_line *line =
+		seen_line(hg_line_of(key, hg_first_packet_lines(constants.sources)));
+
+	if (!line)
+		return SIGHTING_UNSURE;
+
+	struct hg_first_packets *ring = &line->first_packets;
+	const __u32 now_s = now_ns >> HG_FLOW_TIME_SHIFT, head = READ_ONCE(ring->head);
+	const __u32 entry = key << SEEN_TIME_BITS | (now_ns >> SEEN_STEP_SHIFT & SEEN_TIME_MASK);
+	const bool was_full = READ_ONCE(ring->full_until_s) > now_s;
+
+#pragma unroll
+	for (__u32 i = 0; i < RING_ENTRIES; i++) {
+		const __u32 held = READ_ONCE(ring->entries[i]);
+
+		if (likely((held ^ entry) > SEEN_TIME_MASK) || i >= ring_position(head, now_s))
+			continue;
+		if (age_in_steps(held, entry) < (int)SEEN_AFTER_STEPS)
+			return was_full ? SIGHTING_UNSURE : SIGHTING_FIRST;
+		if (age_in_steps(held, entry) <= (int)SEEN_LASTS_STEPS)
+			return SIGHTING_REPEAT;
+	}
+	if (add_to_ring(ring, head, entry, now_s))
+		return was_full ? SIGHTING_UNSURE : SIGHTING_FIRST;
+	if (READ_ONCE(ring->full_until_s) != now_s + SEEN_LASTS_S + 1)
+		WRITE_ONCE(ring->full_until_s, now_s + SEEN_LASTS_S + 1);
+	return SIGHTING_UNSURE;
+}
+
+VERIFIED_ALONE int remember_visit(struct hg_timed_set *set, __u64 key, __u32 now_s)
+{
+	return set && hg_timed_put(set, hg_timed_entry(key, 0, now_s + CAME_BACK_LASTS_S + 1));
+}
+
+/* A connection's first packet is repeated from the same port, but a resolver's query may not be. */
+HG_INLINE bool repeats_its_ports(const struct hg_headers *headers)
+{
+	return headers->protocol == IPPROTO_TCP ||
+	       (headers->protocol == IPPROTO_UDP && (headers->traits & HG_TRAIT_NEW));
+}
+
+/* Records the packet, and returns an enum sighting, which is nonzero if the packet is seen. */
+VERIFIED_ALONE int came_back(const struct hg_headers *headers)
+{
+	if (!headers)
+		return SIGHTING_UNSURE;
+
+	const union hg_address source = hg_returning_key(headers->address_kind, &headers->source);
+	const __u64 visit = hg_visit_key(&globals.seed, &source, headers->protocol, headers->port);
+	union hg_seen_line *line = seen_line(hg_came_back_line_of(visit, constants.sources));
+
+	if (!line)
+		return SIGHTING_UNSURE;
+
+	const __u64 now_ns = coarse_time_ns();
+	const __u32 now_s = now_ns >> HG_FLOW_TIME_SHIFT;
+	const __u32 until_s = hg_timed_until_s(hg_timed_get(&line->came_back, visit));
+
+	if (until_s > now_s + CAME_BACK_LASTS_S)
+		return SIGHTING_FAMILIAR;
+	if (until_s > now_s) {
+		remember_visit(&line->came_back, visit, now_s);
+		return SIGHTING_FAMILIAR;
+	}
+
+	const int sighting =
+		sight(repeats_its_ports(headers) ? key_of_incoming(headers) : visit, now_ns);
+
+	if (sighting == SIGHTING_REPEAT && remember_visit(&line->came_back, visit, now_s))
+		count_insert(HG_OPTIONAL_SEEN);
+	return sighting;
+}
+
+/*
+ * Returns whether the packet goes to a protocol and port where some rule spares the seen. Its other
+ * traits do not matter: a source's open connection keeps it seen for its next SYN.
+ */
+HG_INLINE bool may_count_as_seen(const struct hg_policy *policy, const struct hg_headers *headers)
+{
+	const struct hg_matcher *matcher = &policy->matchers[HG_MUST_FIT];
+
+	if (likely(!policy->rules_sparing_seen))
+		return false;
+
+	const __u64 rules = policy->rules_sparing_seen &
+			    matcher->by_protocol[headers->family & 1][headers->protocol];
+
+	return rules & matcher->need.port ? rules & matcher->by_port[headers->port] : rules;
+}
