@@ -188,26 +188,55 @@ def test_one_file_with_two_selections_falls_back_as_a_whole(headgate, link):
     assert passing(link, A, B) == [A]
 
 
-def test_a_feed_that_shrinks_shows_in_status_until_it_grows_back(headgate):
-    feed = headgate.folder / "feed.txt"
+def held_back(headgate):
+    status = headgate.json("status")
+    assert status["degraded"] == ("stale_lists" in status)
+    return [os.path.basename(path) for path in status.get("stale_lists", [])]
 
-    def refresh(count):
-        save(feed, lines(A, count))
-        warnings = headgate.json("reload", "--lists").get("warnings", [])
-        return " ".join(warnings), headgate.json("status").get("shrunk_lists")
 
-    save(feed, lines(A, 200))
-    headgate.start(denying({"file": feed.name}))
-    assert refresh(20) == ("", None)
-    warning, shrunk = refresh(1)
-    assert "shrank from 20 to 1 entries" in warning and shrunk == [str(feed)]
-    assert refresh(1) == ("", [str(feed)])
-    assert warning in headgate.cli("status").stdout and not headgate.json("status")["degraded"]
-    assert refresh(50) == ("", None)
+@pytest.mark.parametrize("key, good, broken, client, cause", [
+    ("deny", "100.64.0.0/22", "100.64.0.0/2", "100.99.0.1", "grew from 1024 to 1073741824 IPv4"),
+    ("deny", "2600::/48", "2600::/8", "2601::1", "IPv6"),
+    ("allow", NET, "", "198.51.100.1", "shrank from 128 to 0 IPv4"),
+    ("allow", f"{A}\n{NET6}", A, "2001:db8:1::1", "to 0 IPv6")])
+def test_a_feed_that_was_cut_short_waits_for_a_plain_reload(headgate, link, key, good, broken,
+                                                            client, cause):
+    feed, other = headgate.folder / "feed.txt", headgate.folder / "other.txt"
+    save(feed, good)
+    save(other, B)
+    rules = denying({"file": other.name}, NET, NET6)
+    rules.setdefault(key, []).append({"file": feed.name})
+    headgate.start(rules)
+    save(feed, broken)
+    save(other, C)
+    for _ in range(2):
+        assert cause in headgate.json("reload", "--lists")["warnings"][0]
+        assert held_back(headgate) == [feed.name]
+        assert passing(link, client, B, C) == [client, B]
+    assert ("shrunk_lists" in headgate.json("status")) == (key == "allow")
     reboot(headgate)
-    save(feed, A)
-    assert "shrank from 50 to 1 entries" in headgate.start().log
-    assert headgate.json("status")["shrunk_lists"] == [str(feed)]
+    assert cause in headgate.start().log
+    assert held_back(headgate) == [feed.name] and passing(link, client) == [client]
+    headgate.cli("reload")
+    assert held_back(headgate) == [] and passing(link, client) == []
+
+
+def test_a_feed_is_judged_by_the_addresses_that_it_covers(headgate):
+    allowed, denied = headgate.folder / "allowed", headgate.folder / "denied"
+
+    def refresh(path, content):
+        save(path, content)
+        headgate.cli("reload", "--lists")
+        return held_back(headgate)
+
+    save(allowed, lines("192.0.2.0", 256))
+    save(denied, f"11.0.0.0/16\n{A}")
+    headgate.start({**denying({"file": denied.name}), "allow": {"file": allowed.name}})
+    assert refresh(allowed, "192.0.2.0/24") == []
+    assert refresh(allowed, f"{B}\n{A}\n" * 128) == ["allowed"]
+    assert refresh(allowed, "192.0.2.0/25") == []
+    assert refresh(denied, A) == refresh(denied, "") == refresh(denied, lines(A, 50)) == []
+    assert refresh(denied, A) == ["denied"]
 
 
 def run_service(headgate, folder, url):

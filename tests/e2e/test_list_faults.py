@@ -90,7 +90,7 @@ def test_a_new_wide_deny_entry_gets_a_warning(headgate, feed):
     feed.write_text("224.0.0.0/3\n")
     headgate.start(RULES)
     feed.write_text("224.0.0.0/3\n11.0.0.0/8\n2002::/16\n64.0.0.0/2\n2400::/15\n")
-    first, second = headgate.json("reload", "--lists")["warnings"]
+    first, second = headgate.json("reload")["warnings"]
     assert "feed.txt:4:" in first and "64.0.0.0/2" in first and "2400::/15" in second
     feed.write_text(feed.read_text() + A)
     assert "warnings" not in headgate.json("reload")

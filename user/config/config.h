@@ -160,6 +160,16 @@ struct responder_tls {
 	uint32_t line;
 };
 
+/* A list file with one set of options. All that name it in the same way share this. */
+struct feed {
+	struct list_options options;
+	const char *text; /* the options as they are printed, by which they are compared */
+	const struct file *file;
+	/* Once it has been read, its entries are the @count from @start in @list. */
+	const struct list *list;
+	size_t start, count;
+};
+
 struct config {
 	char *path; /* NULL for the built-in rules */
 	char interfaces[HG_MAX_INTERFACES][IF_NAMESIZE];
@@ -178,6 +188,8 @@ struct config {
 	const struct fleet_config *fleet; /* or NULL */
 
 	const struct list *allow, *deny; /* NULL: empty */
+	struct feed **feeds;
+	size_t feed_count;
 	struct tunnel tunnels[HG_MAX_TUNNELS];
 	size_t tunnel_count;
 	struct rule *rules;

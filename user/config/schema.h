@@ -22,8 +22,6 @@ struct reader {
 	size_t entry_room;  /* how many more list entries LIST_MAX_ENTRIES allows */
 	struct known_list *lists;
 	size_t list_count;
-	struct known_file **files;
-	size_t file_count;
 	const struct node *rule_names[HG_MAX_RULES]; /* for each rule that this reader has read */
 	bool mixes_copies; /* A list file gave way to its last good copy after it had been used. */
 	bool is_excerpt;   /* The text has no folder, and no snapshot is kept of what it names. */

@@ -1,19 +1,19 @@
 /* SPDX-License-Identifier: MIT */
-/* Notices a list file that has lost over nine tenths of its entries, as a broken feed does. */
+/*
+ * Holds back a list file that covers far fewer or far more addresses than its copy in force, as a
+ * broken download does. A plain `reload` is an operator's decision, and does not come here.
+ */
 #pragma once
 
-#include "base/json.h"
 #include "config/config.h"
 #include "yaml/files.h"
 
 /*
- * Sets `shrank_from` in those of @config's list files that have shrunk since @before, or have not
- * grown back. Appends a line to @warnings for each one that has just changed.
+ * Reads *@config again if it has such lists, with their copies from @before, each marked with its
+ * fault. After a failure, *@config is NULL.
  */
-void shrinkage_mark(struct config *config, const struct config *before, json_t *warnings);
+int shrinkage_hold_back(struct config **config, const struct config *before, struct error *err);
 
-/* Returns whether a list file has fewer bytes than in @before, which need not have been parsed. */
-bool shrinkage_is_possible(const struct config *config, const struct config_files *before);
-
-/* Words the warning about a marked @list. */
-struct error shrinkage_warning(const struct file *list);
+/* The same for a start, which has only the @saved files. They are parsed if a list has changed. */
+int shrinkage_hold_back_saved(struct config **config, const struct config_files *saved,
+			      struct error *err);

@@ -331,7 +331,7 @@ int config_read(struct config_files *files, struct config **out, struct error *e
 	rc = rc ?: read_root(&reader, document.root);
 	document_release(&document);
 	free(reader.lists);
-	free(reader.files);
+	files_keep(files, config->feeds);
 	files_keep(files, config->warnings);
 	if (!rc && reader.mixes_copies) {
 		files = files_reread(files);

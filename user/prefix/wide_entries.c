@@ -13,6 +13,11 @@ bool range_is_wide(const struct range *range)
 	return (range->last - range->first) >> widest[range->family].host_bits;
 }
 
+long double wide_entry_addresses(enum hg_family family)
+{
+	return (long double)((address_t)1 << widest[family].host_bits);
+}
+
 bool wide_entries_exist(const struct list *deny)
 {
 	for (size_t i = 0; deny && i < deny->count; i++)

@@ -16,3 +16,6 @@ void wide_entries_warn(const struct list *deny, const struct list *before, json_
 
 /* Returns whether @range is wider than a /8 of IPv4, or a /16 of IPv6. */
 bool range_is_wide(const struct range *range);
+
+/* Returns how many addresses such a /8 or /16 has. */
+long double wide_entry_addresses(enum hg_family family);

@@ -12,7 +12,6 @@
 #include "base/log.h"
 #include "config/difference.h"
 #include "config/excerpt.h"
-#include "config/shrinkage.h"
 #include "reload/internal.h"
 #include "reload/rules_file.h"
 #include "reload/saved_rules.h"
@@ -43,7 +42,10 @@ static int read_again(struct job *job)
 	CLEANUP(json_decref) json_t *doubts = json_array();
 
 	wide_entries_warn(job->file->deny, changes->rules->file->deny, doubts);
-	shrinkage_mark(job->file, changes->rules->file, doubts);
+	for (size_t i = 1; files_at(job->file->files, i); i++)
+		if (files_at(job->file->files, i)->fault)
+			json_array_append_new(doubts,
+					      json_text(files_at(job->file->files, i)->fault));
 	for (size_t i = 0; i < json_array_size(doubts); i++)
 		log_warning("%s", json_string_value(json_array_get(doubts, i)));
 	json_array_extend(job->change.warnings, doubts);

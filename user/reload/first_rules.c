@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "config/shrinkage.h"
 #include "reload/rules_file.h"
 #include "reload/saved_rules.h"
 #include "prefix/wide_entries.h"
@@ -56,20 +55,18 @@ static int take_saved(const struct rules_source *source, struct config_files *sa
 	return 0;
 }
 
-/* Warns of wide deny entries that @saved did not have, and of shrunk lists. It frees @saved. */
+/* Warns of wide deny entries that @saved did not have. It frees @saved. */
 static void warn_of_list_changes(struct config *config, struct config_files *saved)
 {
 	CLEANUP(config_free) struct config *before = NULL;
 	CLEANUP(json_decref) json_t *warnings = json_array();
 	struct error ignored;
 
-	if (saved && (wide_entries_exist(config->deny) || shrinkage_is_possible(config, saved)))
+	if (saved && wide_entries_exist(config->deny))
 		config_read(saved, &before, &ignored);
 	else
 		files_release(saved);
 	wide_entries_warn(config->deny, before ? before->deny : NULL, warnings);
-	if (before)
-		shrinkage_mark(config, before, warnings);
 	for (size_t i = 0; i < json_array_size(warnings); i++)
 		log_warning("%s", json_string_value(json_array_get(warnings, i)));
 }

@@ -2,7 +2,6 @@
 /* How the rules in force differ from the file, for `status` and the metrics. */
 #include "reload/internal.h"
 #include "api/prometheus.h"
-#include "config/shrinkage.h"
 
 static void report_copies(const struct changes *changes, struct status *status)
 {
@@ -12,6 +11,8 @@ static void report_copies(const struct changes *changes, struct status *status)
 		if (!list->fault)
 			continue;
 		strings_add(&status->stale_lists, list->path);
+		if (list->has_shrunk)
+			strings_add(&status->shrunk_lists, list->path);
 		status_problem(
 			status,
 			"the last good copy of a list is in force, until it is mended and `headgate reload --lists` is run: %s",
@@ -23,18 +24,6 @@ static void report_copies(const struct changes *changes, struct status *status)
 	if (*changes->unsaved.text)
 		status_problem(status, "the rules in force have no copy to fall back on: %s",
 			       changes->unsaved.text);
-}
-
-static void report_shrunk_lists(const struct config *file, struct status *status)
-{
-	const struct file *list;
-
-	for (size_t i = 1; (list = files_at(file->files, i)); i++) {
-		if (!list->shrank_from)
-			continue;
-		strings_add(&status->shrunk_lists, list->path);
-		status_warning(status, "%s", shrinkage_warning(list).text);
-	}
 }
 
 void changes_report(const struct changes *changes, struct status *status)
@@ -51,7 +40,6 @@ void changes_report(const struct changes *changes, struct status *status)
 	if (*changes->reload_failure.text)
 		status->reload_failure = xstrdup(changes->reload_failure.text);
 	report_copies(changes, status);
-	report_shrunk_lists(file, status);
 }
 
 /* A last good copy does not know when it was written, and so has no age. */

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
+#include "config/shrinkage.h"
 
 static int load(const char *path, const char *base_dir, const struct config_files *copies,
 		struct config **out, struct error *err)
@@ -24,7 +25,7 @@ static int load(const char *path, const char *base_dir, const struct config_file
 	if (rc)
 		return rc;
 	files_fall_back_on(files, copies);
-	rc = config_read(files, out, err);
+	rc = config_read(files, out, err) ?: shrinkage_hold_back_saved(out, copies, err);
 	for (size_t i = 0; !rc && i < (*out)->warning_count; i++)
 		log_warning("%s", (*out)->warnings[i]);
 	return rc;
@@ -212,6 +213,7 @@ int rules_file_reload_lists(const struct config *running, struct config **out, s
 	CLEANUP(config_free) struct config *config = NULL;
 	int rc = config_read(files_same_rules(running->files), &config, err);
 
+	rc = rc ?: shrinkage_hold_back(&config, running, err);
 	if (rc)
 		return rc;
 	for (size_t i = 0; i < config->warning_count; i++)

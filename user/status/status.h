@@ -126,7 +126,7 @@ struct status {
 	struct optional_integer revert_in_seconds; /* set while a reload waits for `confirm` */
 	char *reload_failure;			   /* NULL unless the last reload failed */
 	struct strings stale_lists;		   /* paths whose last good copy is in force */
-	struct strings shrunk_lists;		   /* paths that have lost most entries */
+	struct strings shrunk_lists;		   /* those of them that lost most addresses */
 	struct status_ban_table *ban_tables;
 	size_t ban_table_count;
 	struct status_target *targets;

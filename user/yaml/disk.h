@@ -21,7 +21,7 @@ struct file {
 	/* If set, the list on disk had this error, and @data is its last good copy. */
 	const char *fault;
 	size_t entry_count; /* of a list, once it has been parsed */
-	size_t shrank_from; /* its earlier count, if it has lost most of its entries; or 0 */
+	bool has_shrunk;    /* The fault is that it lost most of its addresses. */
 };
 
 /* These fill in all but the path, and the caller frees the data. @max is in bytes. */

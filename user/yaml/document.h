@@ -34,6 +34,7 @@ struct node {
 	 */
 	const struct node **items;
 	size_t count;
+	void *meaning; /* what its reader made of it, so that an alias need not be read again */
 };
 
 struct document {

@@ -274,6 +274,8 @@ struct config_files *files_reread(const struct config_files *files)
 	for (size_t i = 1; i < files->read_count; i++) {
 		struct file file = copy_of(&files->read[i]);
 
+		file.status = files->read[i].status;
+		file.has_shrunk = files->read[i].has_shrunk;
 		if (files->read[i].fault)
 			file.fault = files_keep(again, xstrdup(files->read[i].fault));
 		add_file(again, files->read[i].path, file);

@@ -18,42 +18,34 @@ struct known_list {
 	const struct list *list;
 };
 
-/* A list file with one set of options. All that name it in the same way share this. */
-struct known_file {
-	struct list_options options;
-	const char *text; /* the options as they are printed, by which they are compared */
-	const struct node *node;
-	const struct file *file;
-	bool is_counted; /* Its entries are in the file's count, and its warnings were given. */
-};
-
-static int find_file(struct reader *reader, const struct node *node, struct known_file **out)
+static int find_feed(struct reader *reader, const struct node *node, struct feed **out)
 {
-	struct config_files *files = reader->config->files;
-	struct known_file wanted = { .node = node };
+	struct config *config = reader->config;
+	struct feed wanted = { 0 };
 
-	for (size_t i = 0; i < reader->file_count; i++) {
-		*out = reader->files[i];
-		if ((*out)->node == node)
-			return 0;
-	}
+	*out = node->meaning;
+	if (*out)
+		return 0;
 	if (read_list_options(reader, node, &wanted.options) ||
 	    locate(reader, node_value(node, "file"),
-		   files_list(files, wanted.options.name, &wanted.file, reader->err)))
+		   files_list(config->files, wanted.options.name, &wanted.file, reader->err)))
 		return -EINVAL;
-	wanted.text = files_keep(files, write_line(list_file_keys, &wanted.options));
-	for (size_t i = 0; i < reader->file_count; i++) {
-		*out = reader->files[i];
-		if ((*out)->file == wanted.file && !strcmp((*out)->text, wanted.text))
-			return 0;
+	wanted.text = files_keep(config->files, write_line(list_file_keys, &wanted.options));
+	for (size_t i = 0; !*out && i < config->feed_count; i++)
+		if (config->feeds[i]->file == wanted.file &&
+		    !strcmp(config->feeds[i]->text, wanted.text))
+			*out = config->feeds[i];
+	if (!*out) {
+		if (config->feed_count == MAX_SELECTIONS)
+			return fail_at(
+				reader, node,
+				"list files are read in more than the limit of %d ways; join some",
+				MAX_SELECTIONS);
+		*out = files_keep(config->files, xcalloc(1, sizeof(**out)));
+		**out = wanted;
+		*array_append(config->feeds, config->feed_count) = *out;
 	}
-	if (reader->file_count == MAX_SELECTIONS)
-		return fail_at(reader, node,
-			       "list files are read in more than the limit of %d ways; join some",
-			       MAX_SELECTIONS);
-	*out = files_keep(files, xcalloc(1, sizeof(**out)));
-	**out = wanted;
-	*array_append(reader->files, reader->file_count) = *out;
+	((struct node *)node)->meaning = *out;
 	return 0;
 }
 
@@ -71,12 +63,13 @@ static size_t find_part(struct list *list, const char *path, const struct list_o
  * Adds all of a file's entries, or none. If the file was being written, that error comes first,
  * because it would explain a bad line.
  */
-static int add_list_file(struct reader *reader, struct list *list, struct known_file *known)
+static int add_list_file(struct reader *reader, const struct node *node, struct list *list,
+			 struct feed *feed)
 {
 	const struct list before = *list;
-	struct file *file = (struct file *)known->file;
+	struct file *file = (struct file *)feed->file;
 	struct list_reading reading = { .list = list,
-					.options = &known->options,
+					.options = &feed->options,
 					.data = file->data,
 					.size = file->size,
 					.room = &reader->entry_room };
@@ -89,13 +82,16 @@ static int add_list_file(struct reader *reader, struct list *list, struct known_
 		list->summary = before.summary;
 		return rc;
 	}
-	if (TAKE(known->is_counted, true))
+	if (feed->list)
 		return 0;
+	feed->list = list;
+	feed->start = before.count;
+	feed->count = reading.entry_count;
 	file->entry_count += reading.entry_count;
 	if (!reading.entry_count)
 		error_set(&reading.warning, "list \"%s\" has no entries", file->path);
 	if (reading.warning.text[0])
-		warn_at(reader, known->node, reading.warning.text);
+		warn_at(reader, node, reading.warning.text);
 	return 0;
 }
 
@@ -103,19 +99,19 @@ static int read_file_entry(struct reader *reader, const struct node *node, struc
 {
 	struct config_files *files = reader->config->files;
 	const size_t parts_before = list->part_count;
-	struct known_file *known;
-	int rc = find_file(reader, node, &known);
+	struct feed *feed;
+	int rc = find_feed(reader, node, &feed);
 
-	if (rc || find_part(list, known->file->path, &known->options) < parts_before ||
+	if (rc || find_part(list, feed->file->path, &feed->options) < parts_before ||
 	    files_skips_lists(files))
 		return rc;
-	rc = add_list_file(reader, list, known);
-	if (!rc || !files_use_copy(files, known->file->path, reader->err->text))
+	rc = add_list_file(reader, node, list, feed);
+	if (!rc || !files_use_copy(files, feed->file->path, reader->err->text))
 		return rc;
-	for (size_t i = 0; i < reader->file_count; i++)
-		reader->mixes_copies |=
-			reader->files[i]->file == known->file && reader->files[i]->is_counted;
-	return add_list_file(reader, list, known);
+	for (size_t i = 0; i < reader->config->feed_count; i++)
+		reader->mixes_copies |= reader->config->feeds[i]->file == feed->file &&
+					reader->config->feeds[i]->list;
+	return add_list_file(reader, node, list, feed);
 }
 
 /* YAML reads an unquoted "2001:db8::" as a mapping with the key "2001:db8:". */
@@ -164,17 +160,17 @@ struct file_set {
 static int collect_file(struct reader *reader, const struct node *node, void *object)
 {
 	struct file_set *set = object;
-	struct known_file *known;
+	struct feed *feed;
 
 	set->has_inline_entries |= !node_value(node, "file");
 	if (set->has_inline_entries)
 		return 0;
-	if (find_file(reader, node, &known))
+	if (find_feed(reader, node, &feed))
 		return -EINVAL;
 	for (size_t i = 0; i < set->count; i++)
-		if (set->items[i] == &known->options)
+		if (set->items[i] == &feed->options)
 			return 0;
-	*array_append(set->items, set->count) = &known->options;
+	*array_append(set->items, set->count) = &feed->options;
 	return 0;
 }
 
