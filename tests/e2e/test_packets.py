@@ -228,3 +228,30 @@ def test_a_flood_of_one_essential_kind_is_bounded_and_spares_the_others(replay):
     after_the_burst = [verdict for verdict, (time_ns, _) in zip(verdicts, flood)
                        if time_ns >= SECOND]
     assert after_the_burst.count("pass essential") == pytest.approx(4000, abs=1)
+
+
+def test_a_bogon_list_drops_nothing_that_keeps_the_link_working(replay):
+    rules = {"deny": ["0.0.0.0/8", "10.0.0.0/8", "169.254.0.0/16", "8000::/1"], "rules": []}
+    igmp, eigrp, ospf, pim, private = 2, 88, 89, 103, "10.0.0.1"
+    from_the_link = [
+        *(ip(source, protocol, bytes(24), to=to, ttl=1) for protocol in (eigrp, ospf, pim)
+          for source, to in [(LINK_LOCAL, "ff02::5"), (LINK_LOCAL, "fe80::2"),
+                             ("fd00::1", "ff02::d"), (private, "224.0.0.5")]),
+        ip("0.0.0.0", igmp, bytes(8), to="224.0.0.1", ttl=1, options=b"\x94\4\0\0"),
+        ip(private, igmp, bytes(8), to="239.1.1.1", ttl=1),
+        tcp(LINK_LOCAL, 179, to="fe80::2", ttl=1),
+        tcp("169.254.0.1", 40000, ACK, source_port=179, to="169.254.0.2", ttl=1),
+        udp("0.0.0.0", 67, source_port=68, to="255.255.255.255"),
+        udp(private, 67, source_port=68, to="255.255.255.255"),
+        udp(private, 520, to="224.0.0.9", ttl=1),
+        *(udp(LINK_LOCAL, port, to="ff02::1:2", ttl=1) for port in (521, 547, 646, 6696))]
+    from_afar = [
+        *(ip(source, protocol, bytes(24), ttl=1) for protocol in (igmp, eigrp, ospf, pim)
+          for source in (private, "fd00::1")),
+        tcp(private, 179, ttl=1), udp(private, 67, source_port=68), udp("fd00::1", 547),
+        udp(private, 520, to="224.0.1.9")]
+    other_services = [tcp(LINK_LOCAL, 22, to="fe80::2"), udp("0.0.0.0", 53)]
+    assert replay.verdicts(rules, at_once(from_the_link + from_afar + other_services)) == (
+        ["pass essential"] * len(from_the_link) + ["drop deny"] * len(from_afar + other_services))
+    flood = replay.verdicts(rules, at_once(from_the_link[:1] * 3000))
+    assert flood.count("pass essential") == pytest.approx(1000, abs=1)

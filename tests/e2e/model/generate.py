@@ -175,7 +175,9 @@ def _tunnel(rng, source, options, ports):
 def _settled(rng, source, options, ports):
     return rng.choice([Packet(packets.arp(), "pass not-ip"),
                        Packet(packets.tcp(source, cut=8), "drop malformed"),
-                       Packet(packets.tcp(source, 179, ttl=255), "pass essential")])
+                       Packet(packets.tcp(source, 179, ttl=255), "pass essential"),
+                       Packet(packets.ip("fe80::1", 89, bytes(16), to="ff02::5", ttl=1),
+                              "pass essential")])
 
 
 KINDS = [_tcp, _tcp, _tcp, _udp, _udp, _quic, _first_fragment, _later_fragment, _icmp, _tunnel,
