@@ -123,12 +123,14 @@ static void bursts_default_and_are_bounded(void **state)
 static void durations_read_back(void **state)
 {
 	static const char *const good[][2] = {
-		{ "100ms", "100ms" },	    { "90 Minutes", "1h30m" }, { "1.5d", "1d12h" },
-		{ "1h 1s 1ms", "1h1s1ms" }, { "2w", "14d" },	       { "Forever", "forever" },
+		{ "100ms", "100ms" }, { "90 Minutes", "1h30m" },
+		{ "1.5d", "1d12h" },  { "1h 1s 1ms", "1h1s1ms" },
+		{ "2w", "14d" },      { "Forever", "forever" },
+		{ "0.5ms", "1ms" },   { "38m55.633568505s", "38m55s634ms" },
 	};
 	static const char *const bad[] = {
-		"",	"0s",	 "10",	    "-1s",    "m",
-		"1h30", "0.5ms", "1 month", "36501d", "18446744073709551617s",
+		"",	"0s",  "10",	  "-1s",    "m",
+		"1h30", "1.s", "1 month", "36501d", "18446744073709551617s",
 	};
 	struct error err;
 	uint64_t ns;

@@ -160,7 +160,7 @@ static const char *parse_amount(const char *text, struct amount *out)
 	return NULL;
 }
 
-/* Parses a sum of terms such as "1h30m", in whole milliseconds. It saturates at UINT64_MAX. */
+/* Parses a sum of terms such as "1h30m", with six decimals of each. It saturates at UINT64_MAX. */
 static bool parse_time(const char *text, uint64_t *out_ns)
 {
 	wide_t total_ns = 0;
@@ -172,6 +172,7 @@ static bool parse_time(const char *text, uint64_t *out_ns)
 
 		if (!take_decimal(&text, &millionths))
 			return false;
+		text += strspn(text, "0123456789");
 		while (isalpha((unsigned char)text[length]))
 			length++;
 		unit_ns = find_scale(time_scales, text, length);
@@ -181,7 +182,7 @@ static bool parse_time(const char *text, uint64_t *out_ns)
 		text += length;
 	} while (*text);
 	*out_ns = total_ns > UINT64_MAX ? UINT64_MAX : total_ns;
-	return total_ns % NS_PER_MS == 0;
+	return true;
 }
 
 int duration_parse(const char *text, uint64_t *out_ns, struct error *err)
@@ -202,7 +203,7 @@ int duration_parse(const char *text, uint64_t *out_ns, struct error *err)
 	if (ns > MAX_DURATION_DAYS * NS_PER_DAY)
 		return fail(err, ERANGE, "%s is too long a time; the most is %dd", quoted(text).s,
 			    MAX_DURATION_DAYS);
-	*out_ns = ns;
+	*out_ns = (ns + NS_PER_MS - 1) / NS_PER_MS * NS_PER_MS;
 	return 0;
 }
 
@@ -216,7 +217,8 @@ static const char *take_period(char *text, uint64_t *out_ns)
 	if (slash) {
 		*slash++ = '\0';
 		*out_ns = find_scale(time_scales, slash, strlen(slash));
-		if (*out_ns || (parse_time(slash, out_ns) && *out_ns))
+		if (*out_ns || (parse_time(slash, out_ns) && *out_ns &&
+				(*out_ns % NS_PER_MS == 0 || *out_ns == UINT64_MAX)))
 			return NULL;
 		return "needs a period such as s, 10s, min, h or day after the slash";
 	}
