@@ -83,7 +83,8 @@ VERIFIED_ALONE int evaluate(struct xdp_md *ctx, struct packet *packet, struct ch
 		return SPARED;
 	if (rule->flags & HG_RULE_ALWAYS)
 		return outcome_of_always(rule);
-	if (unlikely(rule->flags & HG_RULE_OWN_BANS) && is_banned_by_rule(packet, position))
+	if (unlikely(rule->flags & HG_RULE_OWN_BANS) && is_banned_by_rule(packet, position) &&
+	    trust_of(packet) == HG_COVER_NONE)
 		return BANNED;
 	set_current_rule(args, &packet->headers, rule, position, tier_for(packet, rule, position));
 	return charge_rule(args, rule, counters);

@@ -13,7 +13,7 @@ HG_INLINE __u64 end_of_ban(__u64 now_ns, __u64 for_ns)
 }
 
 /*
- * The next three functions end the deepest chain of calls. So they are called side by side, and
+ * The next four functions end the deepest chain of calls. So they are called side by side, and
  * build their keys in scratch.
  */
 
@@ -39,15 +39,33 @@ VERIFIED_ALONE int is_guarded(const struct charge_args *args, struct hg_counters
 }
 
 /*
- * Returns the length of the source's next ban, and records it if the rule has `up_to`. Two CPUs may
- * ban at once, so a ban that is still running is not doubled.
+ * Returns whether trust covers all that the ban would. Such a ban would do nothing here, but it
+ * would be shared with the fleet, and outlast the trust. Call this after is_guarded().
  */
-VERIFIED_ALONE __u64 next_ban_ns(const struct charge_args *args, struct hg_counters *counters)
+VERIFIED_ALONE int is_all_trusted(void)
+{
+	struct scratch *scratch = this_scratch();
+
+	if (!scratch)
+		return false;
+
+	const struct hg_ban_trust_entry *trust =
+		bpf_map_lookup_elem(&trusted_trie, &scratch->new_ban.key);
+
+	return (trust && trust->expires_ns > precise_time_ns()) ||
+	       is_in_hash(HG_TRUSTED, &scratch->new_ban.key, false);
+}
+
+/*
+ * Returns the length of the source's next ban, and leaves its offence in scratch. Two CPUs may ban
+ * at once, so a ban that is still running is not doubled.
+ */
+VERIFIED_ALONE __u64 next_ban_ns(const struct charge_args *args)
 {
 	struct scratch *scratch = this_scratch();
 	void *offences = table_in(&offence_table);
 
-	if (!args || !counters || !scratch)
+	if (!args || !scratch)
 		return 0;
 
 	const union hg_address source = unjoined_source(args);
@@ -62,17 +80,28 @@ VERIFIED_ALONE __u64 next_ban_ns(const struct charge_args *args, struct hg_count
 		policy_at(args->policy)->ban_up_to_ns[opaque(args->position) & (HG_MAX_RULES - 1)];
 
 	next->for_ns = 0;
+	if (!offences || !up_to_ns)
+		return current_rule(args)->ban_for_ns;
 	if (last && args->now_ns < last->until_ns)
 		next->for_ns = last->for_ns;
 	else if (last && args->now_ns - last->until_ns < up_to_ns)
 		next->for_ns = last->for_ns < up_to_ns / 2 ? 2 * last->for_ns : up_to_ns;
-	if (!offences || !up_to_ns)
-		return current_rule(args)->ban_for_ns;
 	next->for_ns = hg_max(next->for_ns, current_rule(args)->ban_for_ns);
 	next->until_ns = end_of_ban(args->now_ns, next->for_ns);
-	counters->tables.optional_inserts[HG_OPTIONAL_OFFENCES] += !last;
-	bpf_map_update_elem(offences, key, next, BPF_ANY);
 	return next->for_ns;
+}
+
+/* Only a ban that was made counts for `up_to`, so a full table lengthens nobody's next one. */
+HG_INLINE void record_offence(struct scratch *scratch, struct hg_counters *counters)
+{
+	void *offences = table_in(&offence_table);
+
+	if (!offences || !scratch->new_ban.offence.for_ns)
+		return;
+	if (!bpf_map_lookup_elem(offences, &scratch->new_ban.offender))
+		counters->tables.optional_inserts[HG_OPTIONAL_OFFENCES]++;
+	bpf_map_update_elem(offences, &scratch->new_ban.offender, &scratch->new_ban.offence,
+			    BPF_ANY);
 }
 
 VERIFIED_ALONE int ban_source(const struct charge_args *args, struct hg_counters *counters,
@@ -109,6 +138,7 @@ VERIFIED_ALONE int ban_source(const struct charge_args *args, struct hg_counters
 	__sync_fetch_and_add(&globals.generation, 1);
 	counters->tables.auto_bans++;
 	counters_of(counters, rule)->bans++;
+	record_offence(scratch, counters);
 	return 0;
 }
 
@@ -119,7 +149,7 @@ HG_INLINE void count_towards_ban(const struct charge_args *args, const struct hg
 	if (unlikely(rule->ban_after) && args->may_ban &&
 	    __sync_fetch_and_add(limited, 1) + 1 >= rule->ban_after) {
 		*limited = 0;
-		if (!is_guarded(args, counters))
-			ban_source(args, counters, next_ban_ns(args, counters));
+		if (!is_guarded(args, counters) && !is_all_trusted())
+			ban_source(args, counters, next_ban_ns(args));
 	}
 }

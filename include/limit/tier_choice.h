@@ -43,7 +43,8 @@ enum hg_cover {
 typedef void *hg_map_lookup(void *map, const void *key);
 
 HG_INLINE enum hg_cover hg_cover_in_trie(hg_map_lookup *lookup, void *trie, __u32 family,
-					 const union hg_address *address, const __u64 *now_ns)
+					 const union hg_address *address, const __u64 *now_ns,
+					 bool only_firm)
 {
 	struct hg_ban_trust_key key = hg_ban_trust_key(family, address, 128);
 
@@ -53,7 +54,7 @@ HG_INLINE enum hg_cover hg_cover_in_trie(hg_map_lookup *lookup, void *trie, __u3
 
 		if (!entry)
 			break;
-		if (entry->expires_ns > *now_ns)
+		if (hg_applies_until_ns(entry, only_firm) > *now_ns)
 			return entry->bits > HG_BAN_TRUST_FAMILY_BITS + 64 ? HG_COVER_NARROW :
 									     HG_COVER_WHOLE;
 		key.bits = entry->bits - 1;

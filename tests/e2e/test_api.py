@@ -83,9 +83,66 @@ def test_each_group_may_do_its_part(headgate):
             as_nobody(headgate, member("www-data"), command, "192.0.2.1")
         assert "cannot reach" in as_nobody(headgate, member("root"), "ban", "192.0.2.1",
                                            status=1).stderr
-    assert "unban 192.0.2.1, by uid 65534" in headgate.daemon.log
+    assert "unban 192.0.2.1, owner gateway, by uid 65534" in headgate.daemon.log
     assert "Too Large" in as_nobody(headgate, primary("www-data"), "trust", "-",
                                     input="192.0.2.1\n" * 100_000, status=1).stderr
+
+
+@pytest.mark.parametrize("scope", [[], ["--fleet"]])
+def test_a_gateway_changes_only_its_own_entries(fleet, scope):
+    headgate = fleet.hosts[0]
+    headgate.start(RULES + GROUPS + f"fleet: {{redis: '{fleet.redis.url}'}}")
+
+    def gateway(*arguments):
+        as_nobody(headgate, primary("www-data"), *arguments, *scope)
+
+    for arguments in ["ban"], ["ban", "--owner", "waf"], ["trust"]:
+        headgate.cli(*arguments, "192.0.2.1", *scope)
+        gateway(*arguments, "192.0.2.1", "192.0.2.2", "--for", "7d")
+    assert len(headgate.json("list", "bans", "--owner", "gateway:waf")["bans"]) == 2
+    gateway("unban", "192.0.2.1", "192.0.2.2")
+    gateway("unban", "--owner", "waf", "--all")
+    gateway("untrust", "192.0.2.1", "192.0.2.2")
+    assert sorted((ban["prefix"], ban.get("owner", ""))
+                  for ban in headgate.json("list", "bans")["bans"]) == [
+        ("192.0.2.1", ""), ("192.0.2.1", "waf")]
+    assert list(listed(headgate, "trusted")) == ["192.0.2.1"]
+
+
+@pytest.mark.parametrize("command, what", [("ban", "bans"), ("trust", "trusted")])
+def test_a_gateways_entries_are_timed_and_narrow_in_sum(headgate, command, what):
+    headgate.start(RULES + GROUPS)
+
+    def gateway(*arguments, **options):
+        return as_nobody(headgate, primary("www-data"), *arguments, **options).stderr
+
+    headgate.cli(command, "30.0.0.0/8")
+    for time_asked in "forever", "8d":
+        assert "7d at most" in gateway(command, "192.0.2.1", "--for", time_asked, status=1)
+    for wide in "20.0.0.0/8", "2a00::/24":
+        assert "add up to" in gateway(command, wide, status=1)
+    for network in "20.0.0.0/14", "2a00::/28", "20.0.0.0/14":
+        gateway(command, network)
+    headgate.daemon.kill()
+    headgate.start()
+    assert "add up to" in gateway(command, "21.0.0.0/24", status=1)
+    gateway(command, "21.0.0.1", "2001:db8:1::1")
+    gateway("un" + command, "20.0.0.0/14")
+    gateway(command, "21.0.0.0/24")
+    assert len(listed(headgate, what)) == 5
+
+
+@pytest.mark.unsanitized  # ASan keeps freed memory
+@pytest.mark.parametrize("item", ["{}", '""', '"1.1.1.1"'])
+def test_two_large_bodies_of_small_values_take_little_memory(headgate, item):
+    headgate.start(RULES)
+    body = '{"prefixes": [%s0]}' % ((item + ",") * ((60 << 20) // (len(item) + 1)))
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        answers = list(pool.map(lambda client: ask(client, "POST", "/v1/ban", body),
+                                [connect(headgate), connect(headgate)]))
+    assert all(status == 400 and "has more than" in text for status, text in answers)
+    with open(f"/proc/{headgate.daemon.pid}/status") as status:
+        assert int(re.search(r"VmHWM:\s*(\d+) kB", status.read())[1]) < 400_000
 
 
 def test_credentials_count_even_if_the_socket_is_opened_to_all(headgate):

@@ -23,6 +23,11 @@ def offend(link, *sources):
     link.deliver([udp(source, 7) for source in sources for _ in range(2)])
 
 
+def offences(headgate):
+    pin, = headgate.pin_dir.glob("maps-v*/offences")
+    return json.loads(run("/usr/sbin/bpftool", "-j", "map", "dump", "pinned", pin).stdout)
+
+
 def ban_lengths(reasons):
     """In seconds, for a packet each quarter second. A ban starts at each refusal by the rule."""
     runs = "".join("b" if reason == "ban" else " " for reason in reasons).split()
@@ -52,16 +57,46 @@ def test_unban_starts_the_doubling_again(headgate, link):
 @pytest.mark.parametrize("blocks", ["all", "rule"])
 @pytest.mark.parametrize("lifted, remembered", [("192.0.2.2", 0), ("192.0.2.2/31", 1)])
 def test_unban_forgets_a_ban_that_has_ended(headgate, link, blocks, lifted, remembered):
-    def offences():
-        pin, = headgate.pin_dir.glob("maps-v*/offences")
-        return json.loads(run("/usr/sbin/bpftool", "-j", "map", "dump", "pinned", pin).stdout)
-
     headgate.start({"rules": [rule(**{"for": "100ms"}, up_to="1h", blocks=blocks)]})
     offend(link, "192.0.2.2")
     wait_until(lambda: not listed(headgate, "bans"), "the ban to end")
-    assert len(offences()) == 1
+    assert len(offences(headgate)) == 1
     assert headgate.json("unban", lifted) == UNCHANGED
-    assert len(offences()) == remembered
+    assert len(offences(headgate)) == remembered
+
+
+@pytest.mark.parametrize("blocks", ["all", "rule"])
+def test_trust_wins_over_an_automatic_ban(headgate, link, blocks):
+    trusted, neighbour = "192.0.2.9", "2001:db8:1::2"
+    headgate.start({"rules": [rule(blocks=blocks)]})
+    headgate.cli("trust", trusted)
+    offend(link, A, B, trusted)
+    assert list(listed(headgate, "bans")) == [A, "2001:db8:1::/64"]
+
+    headgate.cli("set", "game", "rate=1000/s", "burst=1000")
+    headgate.cli("trust", A, B + "/128")
+    assert link.deliver([udp(source, 7) for source in (A, B, neighbour)]) == [udp(A, 7), udp(B, 7)]
+    assert [headgate.json("explain", source)["reason"] == "ban"
+            for source in (A, B, neighbour)] == [False, False, True]
+    headgate.cli("ban", "192.0.2.0/24")
+    headgate.cli("untrust", B + "/128")
+    assert link.deliver([udp(A, 7), udp(B, 7)]) == []
+
+
+def test_check_warns_of_a_ban_on_packets_that_can_be_forged(headgate):
+    proof = {"name": "proof", "match": rule()["match"], "always": "drop", "spare": ["established"]}
+    for rules, warns in ([rule()], True), ([proof, rule()], False), ([rule(), proof], True):
+        headgate.write({"rules": rules})
+        assert ("can be forged" in headgate.cli("check", "-c", headgate.rules_path).stderr) == warns
+
+
+def test_a_ban_that_finds_no_room_does_not_lengthen_the_next(headgate, link):
+    headgate.start({"rules": [rule(up_to="1d")]})
+    tables, = headgate.pin_dir.glob("maps-v*/mark_tables")
+    run("/usr/sbin/bpftool", "map", "delete", "pinned", tables, "key", 2, 0, 0, 0)
+    offend(link, A)
+    assert headgate.metrics().sum("headgate_marks_failures_total", table="auto_bans") == 1
+    assert offences(headgate) == []
 
 
 def test_a_ban_on_one_rule_leaves_the_rest(headgate, link):
@@ -175,6 +210,38 @@ def test_bans_reach_the_fleet_and_an_old_host_gets_only_whole_ones(fleet):
     wait_until(lambda: second.deliver([udp(A, 7)]), "the lift")
     assert fleet.hosts[1].metrics().sum("headgate_fleet_shared_bans_total") == 0
     assert "are for rules" in fleet.hosts[1].cli("ban", A, "--owner", "auto:x", status=1).stderr
+
+
+def test_trust_wins_over_the_ban_of_another_hosts_rule(fleet):
+    for host in (0, 1):
+        start(fleet, host, [{**rule(scope="fleet"), "per": {"ipv4": 24}}])
+    offend(fleet.links[0], A, B)
+    wait_until(lambda: not passing(fleet.links[1], A, B), "the bans")
+    fleet.hosts[1].cli("trust", A, B)
+    assert passing(fleet.links[1], A, B, "192.0.2.2") == [A, B]
+    assert fleet.hosts[1].json("explain", A)["ban"] is None
+    fleet.hosts[1].cli("ban", "192.0.0.0/16", B, "--for", "1m", "--fleet")
+    assert passing(fleet.links[1], A, B) == []
+
+
+def test_a_fleet_unban_forgets_a_ban_that_has_ended(fleet):
+    for host in (0, 1):
+        start(fleet, host, [rule(**{"for": "100ms"}, up_to="1h")])
+    offend(fleet.links[0], A)
+    wait_until(lambda: not listed(fleet.hosts[0], "bans"), "the ban to end")
+    assert offences(fleet.hosts[0])
+    fleet.hosts[1].cli("unban", A, "--fleet")
+    wait_until(lambda: not offences(fleet.hosts[0]), "the offence to go")
+
+
+def test_rules_with_long_names_keep_their_shared_bans_apart(fleet):
+    rules = [{**rule(scope="fleet", blocks="rule"), "name": "n" * 60 + str(port),
+              "match": {"ports": port}} for port in (7, 8)]
+    for host in (0, 1):
+        start(fleet, host, rules)
+    offend(fleet.links[0], A)
+    wait_until(lambda: listed(fleet.hosts[1], "bans"), "the ban")
+    assert fleet.links[1].deliver([udp(A, 7), udp(A, 8)]) == [udp(A, 8)]
 
 
 def test_a_host_publishes_only_so_many(fleet):

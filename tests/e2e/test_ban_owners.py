@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from harness.bans import CHANGED, UNCHANGED, crash, lines, passing, reboot
+from harness.bans import CHANGED, UNCHANGED, crash, lines, listed, passing, reboot
 from harness.packets import udp
 from harness.process import run, wait_until
 
@@ -41,7 +41,7 @@ def running(headgate):
 def test_a_jail_neither_shortens_nor_lifts_an_operators_ban(running, link):
     running.cli("ban", SOURCE, "--for", "7d", "--reason", "abuse")
     assert running.json("ban", SOURCE, "--for", "10m", "--owner", "jail") == CHANGED
-    assert running.json("ban", SOURCE, "--for", "10m", "--owner", "jail") == UNCHANGED
+    assert running.json("ban", SOURCE, "--for", "5m", "--owner", "jail") == UNCHANGED
     bans = by_owner(running)
     assert bans["jail"]["seconds_left"] <= 600 < 6 * 86400 < bans[None]["seconds_left"]
     assert running.cli("list", "bans").stdout.count(SOURCE) == 2
@@ -61,7 +61,8 @@ def test_the_prefix_is_dropped_until_the_last_ban_ends(running, link):
     assert "of owner b" in running.cli("unban", SOURCE, "--owner", "a").stderr
     assert list(by_owner(running)) == ["b"]
     assert 3000 < by_owner(running)["b"]["seconds_left"] <= 3600
-    running.cli("ban", SOURCE, "--for", "1s", "--owner", "b")
+    running.cli("ban", SOURCE, "--for", "1s", "--owner", "c")
+    running.cli("unban", SOURCE, "--owner", "b")
     crash(running)
     wait_until(lambda: passing(link, SOURCE), "the ban to end without a daemon")
 
@@ -77,15 +78,66 @@ def test_only_an_unban_without_an_owner_lifts_every_ban(running, link):
     assert (by_owner(running), passing(link, SOURCE)) == ({}, [SOURCE])
 
 
-def test_shortening_an_unowned_ban_warns(running):
+def test_a_feed_neither_shortens_a_ban_nor_erases_its_reason(running):
+    running.cli("ban", "10.0.0.1", "--for", "forever", "--reason", "abuse")
     feed = lines("10.0.0.0", 2000)
-    running.cli("ban", "-", "--for", "7d", input=feed)
-    assert running.cli("ban", "10.0.0.1", "--for", "7d").stderr == ""
-    assert running.cli("ban", "10.0.0.1", "--for", "forever").stderr == ""
-    warning = running.cli("ban", "10.0.0.1", "--for", "8d").stderr
-    assert "shortens the ban on 10.0.0.1, which was forever" in warning and "--owner" in warning
+    warning = running.cli("ban", "-", "--for", "1d", input=feed).stderr
+    assert "10.0.0.1 stays banned forever; to shorten that, run `unban` first" in warning
     assert "and 1999 more" in running.cli("ban", "-", input=feed).stderr
-    assert by_owner(running)[None]["seconds_left"] <= 3600
+    assert listed(running, "bans")["10.0.0.1"].items() >= {
+        "seconds_left": None, "reason": "abuse"}.items()
+    assert running.json("ban", "10.0.0.1", "--for", "forever") == UNCHANGED
+
+
+def test_no_fleet_command_shortens_an_entry_or_erases_its_reason(fleet):
+    first, second, _ = fleet.hosts
+    for number, host in enumerate((first, second)):
+        host.start({"fleet": {"redis": fleet.redis.url, "host": f"host-{number}"}, "rules": []})
+    for command, what, reason in ("ban", "bans", ["--reason", "abuse"]), ("trust", "trusted", []):
+        assert first.json(command, SOURCE, "--fleet", "--for", "1d", *reason) == CHANGED
+        assert second.json(command, SOURCE, "--fleet", "--for", "1m") == UNCHANGED
+        second.cli(command, "-", "--fleet", input=lines("192.0.2.0", 600))
+        assert listed(second, what)[SOURCE]["seconds_left"] > 80000
+        assert [second.json(command, SOURCE, "--fleet", "--for", "forever")
+                for _ in range(2)] == [CHANGED, UNCHANGED]
+        assert listed(second, what)[SOURCE].get("reason", "abuse") == "abuse"
+        first.cli("un" + command, SOURCE, "--fleet")
+        assert second.json(command, SOURCE, "--fleet", "--for", "1m") == CHANGED
+        assert listed(second, what)[SOURCE]["seconds_left"] <= 60
+
+    for owner in "feed", "feed2":
+        first.cli("ban", "10.0.0.1", "2001:db8:7::/48", "--fleet", "--owner", owner)
+    assert first.json("unban", "--owner", "feed", "--all", "--fleet") == CHANGED
+    wait_until(lambda: set(by_owner(second)) == {None, "feed2"}, "the lift")
+
+
+def test_an_owners_bans_are_listed_and_lifted_together(running, link):
+    running.cli("ban", "-", "--owner", "a&b", input=lines("10.0.0.0", 1500) + "2001:db8:7::/48\n")
+    running.cli("ban", "2001:db8:1::1", "--owner", "a&b")
+    running.cli("ban", "10.0.0.1", "--owner", "a&b!")
+    running.cli("ban", "10.0.0.2")
+    assert len(running.json("list", "bans", "--owner", "a&b")["bans"]) == 1502
+    assert [running.json("unban", "--owner", "a&b", "--all")
+            for _ in range(2)] == [CHANGED, UNCHANGED]
+    assert list(listed(running, "bans")) == ["10.0.0.1", "10.0.0.2"]
+    assert passing(link, "10.0.0.1", "10.0.0.2", "10.0.0.3") == ["10.0.0.3"]
+    for arguments in [], ["--all"], ["--all", "--owner", "a", SOURCE]:
+        running.cli("unban", *arguments, status=2)
+
+
+def test_a_64_is_banned_until_its_owner_has_lifted_each_address(running, link):
+    first, second = "2001:db8:1::1", "2001:db8:1::2"
+    for lifted in [first, second], ["2001:db8:1::/64"]:
+        for address in first, second:
+            running.cli("ban", address, "--for", "38m55.633568505s", "--owner", "jail")
+        reboot(running)
+        running.start()
+        ban, = running.json("list", "bans")["bans"]
+        assert ban["owner"] == "jail" and 2200 < ban["seconds_left"] <= 2336
+        for address in lifted:
+            assert passing(link, first) == []
+            running.cli("unban", address, "--owner", "jail")
+        assert passing(link, first) == [first]
 
 
 @pytest.mark.parametrize("end", [crash, reboot])

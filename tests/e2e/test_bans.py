@@ -56,10 +56,10 @@ def test_a_ban_drops_exactly_its_prefix(running, link):
     assert running.cli("list", "bans").stdout == ""
 
 
-def test_a_repeat_is_no_change_and_other_terms_are_one(running):
+def test_only_a_later_end_is_a_change(running):
     assert running.json("ban", "192.0.2.1") == CHANGED
     assert 3500 < bans(running)["192.0.2.1"]["seconds_left"] <= 3600
-    assert running.json("ban", "192.0.2.1", "192.0.2.1/32", "--for", "60m") == UNCHANGED
+    assert running.json("ban", "192.0.2.1", "192.0.2.1/32", "--for", "59m") == UNCHANGED
     assert running.json("ban", "192.0.2.1", "--reason", "scraper") == CHANGED
     assert running.json("ban", "192.0.2.1", "--reason", "scraper", "--for", "forever") == CHANGED
     assert bans(running) == {"192.0.2.1": {
@@ -203,7 +203,7 @@ def test_bans_come_back(running, link, end, options, keeps_trust):
     assert bans(running)["192.0.2.1"]["reason"] == "scraper"
     assert bans(running)["192.0.2.3"]["seconds_left"] is None
     assert (used(running, "bans"), used(running, "trusted")) == (2, keeps_trust)
-    assert running.json("ban", "192.0.2.1", "--reason", "scraper") == UNCHANGED
+    assert running.json("ban", "192.0.2.1", "--for", "1m") == UNCHANGED
 
 
 def test_bans_that_only_the_kernel_has_are_stored_again(running, link):

@@ -45,7 +45,7 @@ def test_changes_reach_every_host_and_one_that_joins_later(fleet, clock_30_s_ahe
     assert not passes(fleet, 0, "192.0.2.1")
     wait_until(lambda: not passes(fleet, 1, "192.0.2.1"))
     print(f"a ban took {time.monotonic() - began:.2f} s")
-    assert not second.json(*ban)["changed"]
+    assert not second.json(*ban, "--for", "5m")["changed"]
     second.cli("trust", "192.0.2.2", "--fleet")
     first.cli("set", "web", "rate=7/s", "on_outage=open", "--fleet")
     assert not first.json("set", "web", "rate=7/s", "--fleet")["changed"]

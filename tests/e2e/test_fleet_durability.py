@@ -297,7 +297,7 @@ def test_each_owner_holds_its_own_ban_and_the_release_enforces_them(fleet):
     expect(["sshd"], [1000])
     old.cli("ban", SOURCE, "--for", "500s", "--fleet")
     expect(["sshd", ""], [500])
-    second.cli("ban", SOURCE, "--for", "1s", "--fleet")
+    old.cli("ban", SOURCE, "--for", "1s", "--fleet")
     expect(["sshd"], [1000])
     old.cli("unban", SOURCE, "--fleet")
     expect([], [])

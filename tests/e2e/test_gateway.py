@@ -92,3 +92,12 @@ def test_fail2ban_bans_and_unbans(lab, headgate, link):
     assert passing(link, "2001:db8:1::1") == []
     fail2ban("login", "unbanip", "192.0.2.1")
     wait_until(lambda: passing(link, "192.0.2.1"), "the unban")
+
+    fail2ban("login", "banip", "2001:db8:2::1", "2001:db8:2::2", "192.0.2.4")
+    wait_until(lambda: not passing(link, "192.0.2.4"), "the bans")
+    fail2ban("login", "unbanip", "2001:db8:2::1")
+    server.wait_for(lambda: "unban 2001:db8:2::/64" in headgate.daemon.log, "it lifted one")
+    assert passing(link, "2001:db8:2::2") == []
+    link.edge.run("fail2ban-client", "-c", folder, "stop", "login")
+    assert "unban 192.0.2.4 2001:db8:2::/64, owner fail2ban-login" in headgate.daemon.log
+    assert list(listed(headgate, "bans")) == ["192.0.2.3", "2001:db8:1::/64"]

@@ -148,14 +148,62 @@ static uint64_t hours_left(enum ban_trust_kind kind, const char *text)
 		       0;
 }
 
-static void a_renewal_is_no_change_and_a_shorter_ban_is_reported(void **state)
+static void a_command_only_extends_and_counts_what_it_changed(void **state)
 {
-	assert_int_equal(run(CHANGE(one(SOURCE), .for_ns = 5 * NS_PER_HOUR)).outcome.changed, 1);
-	assert_int_equal(run(CHANGE(one(SOURCE), .for_ns = 5 * NS_PER_HOUR)).outcome.changed, 0);
-	assert_int_equal(run(CHANGE(one(SOURCE), .for_ns = NS_PER_HOUR)).outcome.shortened, 1);
-	assert_int_equal(hours_left(KIND_BAN, SOURCE), 1);
-	assert_int_equal(run(CHANGE(one(SOURCE))).outcome.changed, 1);
-	assert_int_equal(run(CHANGE(one(SOURCE))).outcome.changed, 0);
+	static const struct {
+		uint64_t hours, hours_left;
+		size_t changed, kept;
+		const char *reason, *reason_left;
+	} steps[] = {
+		{ 5, 5, 1, 0, NULL, "" },	  { 1, 5, 0, 1, "first", "first" },
+		{ 1, 5, 0, 1, "feed", "first" },  { 5, 5, 1, 0, NULL, "first" },
+		{ 9, 9, 1, 0, "again", "again" }, { 0, 0, 1, 0, NULL, NULL },
+		{ 0, 0, 0, 0, NULL, NULL },	  { 1, 1, 1, 0, NULL, "" },
+	};
+	const struct prefix first = parse(nth_address(0).s);
+	struct ban_trust_entry found;
+
+	for (int round = 0; round < 4; round++) {
+		const enum ban_trust_kind kind = round & 1 ? KIND_TRUST : KIND_BAN;
+		const size_t count = round & 2 ? LONG_LIST : 1;
+
+		for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
+			const struct result result = run(CHANGE(
+				first_addresses(count), .kind = kind,
+				.for_ns = steps[i].hours * NS_PER_HOUR, .reason = steps[i].reason));
+
+			assert_int_equal(result.outcome.changed, steps[i].changed * count);
+			assert_int_equal(result.outcome.kept, steps[i].kept * count);
+			assert_int_equal(hours_left(kind, nth_address(0).s), steps[i].hours_left);
+			if (kind == KIND_BAN && bans_find(bans, kind, &first, &found))
+				assert_string_equal(found.reason, steps[i].reason_left);
+			stop();
+			start();
+		}
+		run(CHANGE(first_addresses(count), .kind = kind));
+	}
+}
+
+static void trust_wins_over_a_rules_ban_only_once_the_operators_has_ended(void **state)
+{
+	const struct prefix source = parse(SOURCE);
+	const struct ban_trust_change shared =
+		CHANGE(one(SOURCE), .origin = ORIGIN_FLEET, .for_ns = NS_PER_DAY,
+		       .owner = AUTO_OWNER "web", .caller = "the fleet");
+	struct ban_trust_change operators = shared;
+
+	operators.owner = "";
+	operators.for_ns = NS_PER_HOUR;
+	bans_apply(bans, &operators, &err);
+	bans_apply(bans, &shared, &err);
+	for (int boots = 0; boots < 2; boots++, reboot()) {
+		const struct hg_ban_trust_entry *ban = &fake_slot(TABLE_BANNED, &source)->entry;
+
+		assert_int_equal(hours_left(KIND_BAN, SOURCE), 24);
+		assert_in_range(hg_applies_until_ns(ban, true) - monotonic_ns(), NS_PER_HOUR / 2,
+				NS_PER_HOUR + NS_PER_S);
+	}
+	free(shared.prefixes.items);
 }
 
 static void the_longest_ban_of_any_owner_or_origin_is_in_force(void **state)
@@ -296,7 +344,7 @@ static void run_short(struct ban_trust_change change)
 	free(change.prefixes.items);
 }
 
-static void a_short_change_wins_over_the_long_ones_before_it(void **state)
+static void a_long_change_undoes_no_short_one_after_it(void **state)
 {
 	for (int round = 0; round < 4; round++) {
 		const enum ban_trust_kind kind = round & 1 ? KIND_TRUST : KIND_BAN;
@@ -312,9 +360,10 @@ static void a_short_change_wins_over_the_long_ones_before_it(void **state)
 		run_short(CHANGE(one("10.0.0.2"), .kind = kind));
 		wait_for(&last);
 		assert_true(!first.rc && !last.rc);
-		assert_int_equal(hours_left(kind, "10.0.0.1"), 1);
+		assert_int_equal(hours_left(kind, "10.0.0.1"), last_lifts ? 1 : 48);
 		assert_int_equal(hours_left(kind, "10.0.0.2"), 0);
 		assert_int_equal(hours_left(kind, "10.0.0.3"), last_lifts ? 0 : 48);
+		run(CHANGE(first_addresses(LONG_LIST), .kind = kind));
 	}
 }
 
@@ -360,14 +409,15 @@ static void an_unban_lifts_an_automatic_ban(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		TEST(a_renewal_is_no_change_and_a_shorter_ban_is_reported),
+		TEST(a_command_only_extends_and_counts_what_it_changed),
+		TEST(trust_wins_over_a_rules_ban_only_once_the_operators_has_ended),
 		TEST(the_longest_ban_of_any_owner_or_origin_is_in_force),
 		TEST(a_reboot_keeps_bans_with_their_details_and_loses_trust),
 		TEST(a_lost_store_is_filled_again_from_the_kernel),
 		TEST(a_useless_ban_is_refused_and_a_dangerous_one_needs_force),
 		TEST(a_failed_write_takes_the_whole_change_back),
 		TEST(a_start_takes_back_what_a_crash_interrupted),
-		TEST(a_short_change_wins_over_the_long_ones_before_it),
+		TEST(a_long_change_undoes_no_short_one_after_it),
 		TEST(a_long_unban_spares_only_the_owner_that_banned_meanwhile),
 		TEST(a_stop_fails_the_queued_changes),
 		TEST(an_unban_lifts_an_automatic_ban),

@@ -83,6 +83,13 @@ static int append_to_buffer(const char *text, size_t size, void *buffer)
 	return evbuffer_add(buffer, text, size);
 }
 
+void api_reserve(struct api_call *call, uint64_t *total, uint64_t amount)
+{
+	call->reserved_in = total;
+	call->reserved = amount;
+	*total += amount;
+}
+
 void api_finish(struct api_call *call, int rc, const struct error *err)
 {
 	struct evbuffer *out = evhttp_request_get_output_buffer(call->request);
@@ -92,6 +99,8 @@ void api_finish(struct api_call *call, int rc, const struct error *err)
 	json_dump_callback(failure ?: call->reply, append_to_buffer, out, JSON_FORMAT);
 	evbuffer_add(out, "\n", 1);
 	http_reply(call->request, status_of(rc), "application/json");
+	if (call->reserved_in)
+		*call->reserved_in -= call->reserved;
 	evhttp_clear_headers(&call->query);
 	cleanup_prefixes(&call->prefixes);
 	json_decref(call->body);

@@ -27,6 +27,9 @@ struct api_call {
 	/* The member "prefixes" can be long, so it is read with the body, off the event loop. */
 	struct prefixes prefixes;
 	struct error prefixes_error; /* empty if they are well formed */
+	uint64_t only_host; /* the last half of the address, if they are one bare IPv6 address */
+
+	uint64_t *reserved_in, reserved; /* see api_reserve() */
 };
 
 /* A handler returns this to keep the call, which it ends later with api_finish(). */
@@ -58,6 +61,9 @@ int query_flag(const struct evkeyvalq *query, const char *key, bool *out, struct
  * Replies, and frees @call. It may be called after the client has gone, but not after api_stop().
  */
 void api_finish(struct api_call *call, int rc, const struct error *err);
+
+/* Adds @amount to *@total until @call is answered. A call can reserve once. */
+void api_reserve(struct api_call *call, uint64_t *total, uint64_t amount);
 
 /* Fails if @body has a member that is not in @keys, a list separated by spaces. */
 int api_check_keys(const json_t *body, const char *keys, struct error *err);

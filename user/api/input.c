@@ -8,6 +8,7 @@
 
 /* Beside "prefixes", no request takes more than a few short members. */
 #define MAX_VALUES 10000
+#define SHORTEST_ADDRESS "1.1.1.1"
 
 static int read_prefixes(const json_t *texts, struct prefixes *prefixes, struct error *err)
 {
@@ -41,25 +42,82 @@ static size_t count_values(json_t *value) // NOLINT(misc-no-recursion)
 	return count;
 }
 
-static size_t take_bytes(void *out, size_t size, void *input)
+/*
+ * Jansson takes up to 80 times the size of a text such as [{},{},...], so the values are counted
+ * while it reads. Only strings as long as an address can be many, and those take ten times at most.
+ */
+struct metered_input {
+	struct evbuffer *bytes;
+	size_t values, long_strings;
+	size_t string_bytes; /* of the string that is being read, with its opening quote; or 0 */
+	bool escaped, after_string;
+};
+
+static void meter_byte(struct metered_input *input, char byte)
 {
-	return (size_t)evbuffer_remove(input, out, size);
+	if (!input->string_bytes) {
+		input->string_bytes = byte == '"';
+		input->values += byte == '{' || byte == '[' || byte == ':' ||
+				 (byte == ',' && !TAKE(input->after_string, false));
+	} else if (byte != '"' || input->escaped) {
+		input->escaped = byte == '\\' && !input->escaped;
+		input->string_bytes++;
+	} else {
+		input->after_string = TAKE(input->string_bytes, 0) > strlen(SHORTEST_ADDRESS);
+		input->long_strings += input->after_string;
+	}
+}
+
+static bool has_too_many_values(const struct metered_input *input)
+{
+	/* One value can be counted for its key, its bracket and its comma. */
+	return input->values > 3 * MAX_VALUES ||
+	       input->long_strings > PREFIXES_MAX + 2 * MAX_VALUES;
+}
+
+static size_t take_bytes(void *out, size_t size, void *argument)
+{
+	struct metered_input *input = argument;
+	const int count = evbuffer_remove(input->bytes, out, size);
+
+	for (int i = 0; i < count; i++)
+		meter_byte(input, ((const char *)out)[i]);
+	return has_too_many_values(input) ? (size_t)-1 : (size_t)count;
+}
+
+/* Returns the last half of a bare IPv6 address that @prefixes, read from @texts, has as its /64. */
+static uint64_t only_host_of(const json_t *texts, const struct prefixes *prefixes)
+{
+	struct prefix address;
+	struct error ignored;
+
+	if (json_array_size(texts) != 1 || prefixes->count != 1 || prefixes->items->length != 64 ||
+	    prefix_parse(json_string_value(json_array_get(texts, 0)), &address, &ignored))
+		return 0;
+	return (uint64_t)address.address;
 }
 
 int api_read_body(struct api_call *call, struct evbuffer *input, struct error *err)
 {
+	struct metered_input metered = { .bytes = input };
 	json_error_t problem;
 	CLEANUP(json_decref)
 	json_t *body =
 		evbuffer_get_length(input) ?
-			json_load_callback(take_bytes, input, JSON_REJECT_DUPLICATES, &problem) :
+			json_load_callback(take_bytes, &metered, JSON_REJECT_DUPLICATES, &problem) :
 			json_object();
 
+	if (has_too_many_values(&metered))
+		return fail(
+			err, E2BIG,
+			"the body has more than %d prefixes, or more than %d values beside \"prefixes\"",
+			PREFIXES_MAX, MAX_VALUES);
 	if (!body)
 		return fail(err, EINVAL, "the body is not JSON: %s", problem.text);
 	if (!json_is_object(body))
 		return fail(err, EINVAL, "the body must be a JSON object");
 	read_prefixes(json_object_get(body, "prefixes"), &call->prefixes, &call->prefixes_error);
+	call->only_host = only_host_of(json_object_get(body, "prefixes"), &call->prefixes);
 	if (json_object_get(body, "prefixes"))
 		json_object_set_new(body, "prefixes", json_null());
 	if (count_values(body) > MAX_VALUES)

@@ -18,7 +18,8 @@ enum parameter {
 	REASON,
 	FOR,
 	EXPIRES,
-	LAST_ADDRESS
+	LAST_ADDRESS,
+	GUARDED
 };
 
 #define IS_KEY "address = ?2 AND length = ?3 AND fleet = ?4"
@@ -28,7 +29,7 @@ enum parameter {
 #define IS_ADDED "(added_by IN (0, ?1) OR added_by NOT IN unfinished)"
 /* Moreover, neither this view's batch nor a finished one has lifted it. */
 #define IS_CURRENT IS_ADDED " AND (lifted_by = 0 OR (lifted_by <> ?1 AND lifted_by IN unfinished))"
-#define ROW_COLUMNS "owner, reason, for_ns, expires_unix_ms"
+#define ROW_COLUMNS "owner, reason, for_ns, expires_unix_ms, guarded"
 
 void cleanup_ban_store(struct ban_store *bans)
 {
@@ -59,11 +60,24 @@ static void bind_key(sqlite3_stmt *statement, const struct prefix *prefix, enum 
 	sqlite3_bind_int(statement, FLEET, origin == ORIGIN_FLEET);
 }
 
+/* The column `owner` holds a row's host too, after a space, so that it is part of the key. */
+static void bind_owner(sqlite3_stmt *statement, const struct ban_row *row)
+{
+	const struct text owner = row->host ? text_format("%s %" PRIx64, row->owner, row->host) :
+					      text_format("%s", row->owner);
+
+	sqlite3_bind_text(statement, OWNER, owner.s, -1, SQLITE_TRANSIENT);
+}
+
 static void read_row(sqlite3_stmt *columns, struct ban_row *row)
 {
 	uint64_t now_ns = unix_ns(), expires_ns = sqlite3_column_int64(columns, 3) * NS_PER_MS;
+	const char *owner = (const char *)sqlite3_column_text(columns, 0) ?: "";
+	const char *host = strchrnul(owner, ' ');
 
-	snprintf(row->owner, sizeof(row->owner), "%s", sqlite3_column_text(columns, 0));
+	snprintf(row->owner, sizeof(row->owner), "%.*s", (int)(host - owner), owner);
+	row->host = strtoull(host, NULL, 16);
+	row->guarded = sqlite3_column_int(columns, 4);
 	snprintf(row->reason, sizeof(row->reason), "%s", sqlite3_column_text(columns, 1));
 	row->for_ns = (uint64_t)sqlite3_column_int64(columns, 2) ?: FOREVER_NS;
 	/* A clock that is behind, as early in a boot, must not lengthen a ban by years. */
@@ -111,10 +125,45 @@ void ban_store_align(struct ban_store *bans, uint64_t kernel_left_ns)
 		bans->rows[i].left_ns = MIN(bans->rows[i].left_ns, kernel_left_ns);
 }
 
+uint64_t ban_store_firm_left_ns(const struct ban_store *bans)
+{
+	uint64_t left_ns = 0;
+
+	for (size_t i = 0; i < bans->row_count; i++)
+		if (!ban_owner_is_a_rule(bans->rows[i].owner))
+			left_ns = MAX(left_ns, bans->rows[i].left_ns);
+	return left_ns;
+}
+
+/* Reads the address in the column @first, and the length in the next. */
+static struct prefix read_prefix(sqlite3_stmt *columns, int first)
+{
+	return prefix_from_bytes(sqlite3_column_bytes(columns, first) == 4 ? HG_IPV4 : HG_IPV6,
+				 sqlite3_column_blob(columns, first),
+				 sqlite3_column_int(columns, first + 1));
+}
+
+int ban_store_prefixes_of(struct ban_store *bans, const char *owner, struct prefixes *out,
+			  struct error *err)
+{
+	CLEANUP(sqlite3_finalize) sqlite3_stmt *select = NULL;
+	int rc = prepare(bans,
+			 "SELECT address, length FROM bans WHERE owner >= ?5 AND owner < ?5 || '!'"
+			 " AND NOT fleet AND length(address) IN (4, 16) AND " IS_CURRENT,
+			 &select, err);
+
+	if (rc)
+		return rc;
+	sqlite3_bind_text(select, OWNER, owner, -1, SQLITE_STATIC);
+	while ((rc = store_step(bans->store, select, err)) > 0)
+		*array_append(out->items, out->count) = read_prefix(select, 0);
+	return rc;
+}
+
 int ban_store_add(struct ban_store *bans, const struct prefix *prefix, enum origin origin,
 		  const struct ban_row *row, bool in_batch, struct error *err)
 {
-	int rc = prepare(bans, "REPLACE INTO bans VALUES (?2, ?3, ?4, ?6, ?7, ?8, ?5, ?1, 0)",
+	int rc = prepare(bans, "REPLACE INTO bans VALUES (?2, ?3, ?4, ?6, ?7, ?8, ?5, ?1, 0, ?10)",
 			 &bans->insert, err);
 
 	if (rc)
@@ -122,7 +171,8 @@ int ban_store_add(struct ban_store *bans, const struct prefix *prefix, enum orig
 	sqlite3_clear_bindings(bans->insert);
 	sqlite3_bind_int64(bans->insert, BATCH, in_batch ? bans->batch : 0);
 	bind_key(bans->insert, prefix, origin);
-	sqlite3_bind_text(bans->insert, OWNER, row->owner, -1, SQLITE_STATIC);
+	bind_owner(bans->insert, row);
+	sqlite3_bind_int(bans->insert, GUARDED, row->guarded);
 	sqlite3_bind_text(bans->insert, REASON, row->reason, -1, SQLITE_STATIC);
 	if (row->for_ns != FOREVER_NS) {
 		sqlite3_bind_int64(bans->insert, FOR, (int64_t)row->for_ns);
@@ -134,7 +184,7 @@ int ban_store_add(struct ban_store *bans, const struct prefix *prefix, enum orig
 
 /* A lift outside a batch deletes an unfinished batch's rows too, since it is the later change. */
 int ban_store_lift(struct ban_store *bans, const struct prefix *prefix, enum origin origin,
-		   const char *owner, bool in_batch, struct error *err)
+		   const struct ban_row *like, bool in_batch, struct error *err)
 {
 	int rc = prepare(bans,
 			 in_batch ? "UPDATE bans SET lifted_by = ?1 WHERE " IS_KEY " AND " IS_OWNER
@@ -145,7 +195,10 @@ int ban_store_lift(struct ban_store *bans, const struct prefix *prefix, enum ori
 	if (rc)
 		return rc;
 	bind_key(bans->lift, prefix, origin);
-	sqlite3_bind_text(bans->lift, OWNER, owner, -1, SQLITE_STATIC);
+	if (like)
+		bind_owner(bans->lift, like);
+	else
+		sqlite3_bind_null(bans->lift, OWNER);
 	return store_step(bans->store, bans->lift, err);
 }
 
@@ -225,10 +278,8 @@ int ban_store_purge(struct ban_store *bans, struct ban_cursor *cursor, int rows,
 
 static int visit_row(sqlite3_stmt *columns, ban_visitor *visit, void *argument, struct error *err)
 {
-	struct prefix prefix =
-		prefix_from_bytes(sqlite3_column_bytes(columns, 4) == 4 ? HG_IPV4 : HG_IPV6,
-				  sqlite3_column_blob(columns, 4), sqlite3_column_int(columns, 5));
-	enum origin origin = sqlite3_column_int(columns, 6) ? ORIGIN_FLEET : ORIGIN_LOCAL;
+	struct prefix prefix = read_prefix(columns, 5);
+	enum origin origin = sqlite3_column_int(columns, 7) ? ORIGIN_FLEET : ORIGIN_LOCAL;
 	struct ban_row row;
 
 	read_row(columns, &row);

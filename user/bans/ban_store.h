@@ -16,6 +16,8 @@
 
 struct ban_row {
 	char owner[BAN_OWNER_SIZE];
+	uint64_t host; /* see struct ban_trust_change */
+	bool guarded;  /* it was made without --force */
 	char reason[BAN_REASON_SIZE];
 	uint64_t for_ns;  /* the duration that the ban was given, or FOREVER_NS */
 	uint64_t left_ns; /* 0 if it has ended */
@@ -48,6 +50,13 @@ int ban_store_read(struct ban_store *bans, const struct prefix *prefix, enum ori
  */
 void ban_store_align(struct ban_store *bans, uint64_t kernel_left_ns);
 
+/* Returns how long the rows just read last, apart from those of rules. */
+uint64_t ban_store_firm_left_ns(const struct ban_store *bans);
+
+/* Appends the prefixes on which @owner has a ban of this host's own. It reads the whole table. */
+int ban_store_prefixes_of(struct ban_store *bans, const char *owner, struct prefixes *out,
+			  struct error *err);
+
 /* Where a walk of the table goes on. It starts zeroed. */
 struct ban_cursor {
 	uint8_t address[17]; /* one byte more than any address, so that it can sort last */
@@ -69,13 +78,13 @@ int ban_store_purge(struct ban_store *bans, struct ban_cursor *cursor, int rows,
 
 /*
  * With @in_batch, these two take effect for others when the batch is finished. All the lifts
- * through one view must pass the same @in_batch. To lift the bans of all owners, pass a NULL
- * @owner.
+ * through one view must pass the same @in_batch. A lift takes the rows with the owner and
+ * host of @like, or all rows if that is NULL.
  */
 int ban_store_add(struct ban_store *bans, const struct prefix *prefix, enum origin origin,
 		  const struct ban_row *row, bool in_batch, struct error *err);
 int ban_store_lift(struct ban_store *bans, const struct prefix *prefix, enum origin origin,
-		   const char *owner, bool in_batch, struct error *err);
+		   const struct ban_row *like, bool in_batch, struct error *err);
 
 /* Takes a new number into @bans->batch. */
 int ban_store_begin_batch(struct ban_store *bans, struct error *err);

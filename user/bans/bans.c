@@ -2,7 +2,7 @@
 #include "bans/bans.h"
 
 #include "api/prometheus.h"
-#include "bans/auto_guard.h"
+#include "bans/guard_watch.h"
 #include "bans/queue.h"
 #include "kernel/counters.h"
 
@@ -11,7 +11,7 @@ struct bans {
 	struct ban_upkeep upkeep;
 	struct ban_editor editor;
 	struct ban_guard guard;
-	struct auto_guard auto_guard;
+	struct guard_watch guard_watch;
 	struct ban_queue *queue;
 };
 
@@ -35,7 +35,7 @@ int bans_start(const struct bans_options *options, struct bans **out, struct err
 	bans->tables =
 		(struct ban_tables){ .dataplane = options->dataplane, .store = options->store };
 	bans->guard = (struct ban_guard){ .events = options->events, .rules = options->rules };
-	bans->auto_guard = (struct auto_guard){ .guard = &bans->guard, .tables = &bans->tables };
+	bans->guard_watch = (struct guard_watch){ .guard = &bans->guard, .tables = &bans->tables };
 	bans->editor = (struct ban_editor){ .tables = &bans->tables, .upkeep = &bans->upkeep };
 	bans->queue = ban_queue_new(options->events, &bans->editor, &bans->guard);
 	bans->upkeep = (struct ban_upkeep){ .tables = &bans->tables,
@@ -60,14 +60,15 @@ void bans_stop(struct bans *bans)
 	ban_queue_free(bans->queue);
 	ban_upkeep_stop(&bans->upkeep);
 	sweeper_stop(bans->tables.sweeper);
-	cleanup_auto_guard(&bans->auto_guard);
+	cleanup_guard_watch(&bans->guard_watch);
 	cleanup_ban_guard(&bans->guard);
+	cleanup_prefixes(&bans->tables.suspended);
 	free(bans);
 }
 
 void bans_prepare(struct bans *bans, const struct config *config)
 {
-	auto_guard_cover(&bans->auto_guard, config);
+	guard_watch_cover(&bans->guard_watch, config);
 }
 
 void bans_rescan_automatic(struct bans *bans)
@@ -127,6 +128,16 @@ int bans_list(const struct bans *bans, enum ban_trust_kind kind, uint64_t cursor
 	return ban_query_list(&bans->tables, kind, cursor, out, err);
 }
 
+int bans_of_owner(const struct bans *bans, const char *owner, struct prefixes *out,
+		  struct error *err)
+{
+	CLEANUP(ban_store) struct ban_store stored = ban_tables_stored(&bans->tables);
+	const int rc = ban_store_prefixes_of(&stored, owner, out, err);
+
+	prefixes_sort(out);
+	return rc;
+}
+
 /* The XDP program writes the automatic bans, so it counts their failures. */
 static uint64_t failures_of(const struct bans *bans, enum ban_trust_map map)
 {
@@ -140,6 +151,7 @@ static uint64_t failures_of(const struct bans *bans, enum ban_trust_map map)
 
 void bans_report(const struct bans *bans, struct status *status)
 {
+	guard_watch_report(&bans->guard_watch, status);
 	for (enum ban_trust_map map = 0; map < BAN_TRUST_MAPS; map++)
 		*array_append(status->ban_tables, status->ban_table_count) =
 			(struct status_ban_table){

@@ -9,8 +9,10 @@
  * To follow a change, read these headers in order:
  *
  *   routes.h     reads the request into a struct ban_trust_change (change.h)
+ *   gateway.h    keeps `api.gateway_group` to its own entries
  *   queue.h      gives it turns on the event loop
  *   guard.h      refuses a ban that is useless or dangerous
+ *   guard_watch.h  suspends one that becomes dangerous later
  *   edit.h       writes all of it or none, to the kernel (tables.h) and the store (ban_store.h)
  *   recovery.h   takes it back after a failure, or settles it after a crash
  *   sweeper.h    frees its entries when they have expired
@@ -72,13 +74,17 @@ void bans_submit(struct bans *bans, struct ban_trust_change *change, ban_trust_h
 bool bans_get(const struct bans *bans, enum ban_trust_kind kind, const struct prefix *prefix,
 	      enum origin origin, const char *owner, struct ban_trust_entry *out);
 
-/* Finds the longest-lasting entry that covers all of @prefix. Returns false if there is none. */
+/* Finds the longest-lasting entry that applies to all of @prefix. Returns false if none does. */
 bool bans_find(const struct bans *bans, enum ban_trust_kind kind, const struct prefix *prefix,
 	       struct ban_trust_entry *out);
 
 /* Lists a page, starting at @cursor 0. An entry that stays in force is on exactly one page. */
 int bans_list(const struct bans *bans, enum ban_trust_kind kind, uint64_t cursor,
 	      struct ban_trust_page *out, struct error *err);
+
+/* Fills @out with the sorted prefixes on which @owner has a local ban. */
+int bans_of_owner(const struct bans *bans, const char *owner, struct prefixes *out,
+		  struct error *err);
 
 /* @observer must outlive bans_stop(). */
 void bans_observe(struct bans *bans, ban_observer *observer, void *context);

@@ -18,6 +18,15 @@ const char *ban_trust_change_owner(const struct ban_trust_change *change)
 	return change->for_ns ? change->owner ?: "" : change->owner;
 }
 
+void ban_trust_outcome_keep(struct ban_trust_outcome *outcome, const struct prefix *prefix,
+			    uint64_t left_ns)
+{
+	if (outcome->kept++)
+		return;
+	outcome->first_kept = *prefix;
+	outcome->kept_left_ns = left_ns;
+}
+
 void ban_trust_change_log(const struct ban_trust_change *change)
 {
 	CLEANUP(free) char *line = NULL;

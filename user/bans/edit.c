@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/units.h"
 
@@ -13,12 +14,23 @@ static enum ban_trust_map map_of(const struct ban_trust_change *change, size_t i
 	return ban_trust_map_for((enum hg_ban_trust_table)change->kind, &change->prefixes.items[i]);
 }
 
-/* Whether @change replaces or lifts the ban of @owner. */
-static bool names_owner(const struct ban_trust_change *change, const char *owner)
+/* Whether @change extends, replaces or lifts @row. */
+static bool names_row(const struct ban_trust_change *change, const struct ban_row *row)
 {
-	const char *named = ban_trust_change_owner(change);
+	const char *owner = ban_trust_change_owner(change);
 
-	return !named || !strcmp(named, owner);
+	if (owner && strcmp(owner, row->owner) != 0)
+		return false;
+	return row->host == change->host || (!change->for_ns && !(row->host && change->host));
+}
+
+/*
+ * A command never shortens an entry. What comes from the fleet is no command but its result, which
+ * Redis has worked out, and so replaces the entry.
+ */
+static bool only_extends(const struct ban_trust_change *change)
+{
+	return change->for_ns && change->origin == ORIGIN_LOCAL;
 }
 
 void ban_edit_enlist(struct ban_edit *edit)
@@ -164,88 +176,137 @@ static enum step step_count(struct ban_edit *edit, uint64_t until_ns)
 	return enter_phase(edit, EDIT_WRITE);
 }
 
+/* Counts an entry that had @had_ns left, and of which the change asks @asked_ns. */
+static void count_outcome(struct ban_edit *edit, const struct prefix *prefix, uint64_t had_ns,
+			  uint64_t asked_ns)
+{
+	if (only_extends(edit->change) && had_ns > asked_ns) {
+		ban_trust_outcome_keep(&edit->outcome, prefix, had_ns);
+	} else if (had_ns != asked_ns || (edit->change->for_ns && !had_ns)) {
+		edit->outcome.changed++;
+		edit->outcome.renewed += had_ns && asked_ns;
+	}
+}
+
 static int write_trust(struct ban_edit *edit, const struct prefix *prefix,
 		       const struct hg_ban_trust_entry *before)
 {
 	const struct ban_trust_change *change = edit->change;
-	bool in_force = before->origins.expires_ns[change->origin] > monotonic_ns();
-	uint32_t digest = ban_digest(change->for_ns, "");
+	const uint64_t now_ns = monotonic_ns();
+	const uint64_t had_until_ns = before->origins.expires_ns[change->origin];
+	const uint64_t was_firm_ns = hg_firm_until_ns(before, change->origin);
+	uint64_t until_ns = edit->expires_ns, firm_ns = change->by_gateway ? 0 : until_ns;
 
-	if (change->for_ns)
-		edit->outcome.changed +=
-			!in_force || before->origins.digest[change->origin] != digest;
-	else
-		edit->outcome.changed += in_force;
+	if (change->by_gateway && !change->for_ns && was_firm_ns > now_ns)
+		until_ns = firm_ns = was_firm_ns;
+	count_outcome(edit, prefix, ban_trust_left_ns(now_ns, had_until_ns),
+		      ban_trust_left_ns(now_ns, until_ns));
+	if (only_extends(change)) {
+		until_ns = MAX(until_ns, had_until_ns);
+		firm_ns = MAX(firm_ns, was_firm_ns);
+	}
 	return ban_tables_put(edit->editor->tables, KIND_TRUST, prefix, before, change->origin,
-			      edit->expires_ns, digest, &edit->err);
+			      until_ns, firm_ns, &edit->err);
 }
 
-/* Counts @ban if it shortens the @earlier one that it replaces, and neither has an owner. */
-static void count_if_shortened(struct ban_trust_outcome *outcome, const struct prefix *prefix,
-			       const struct ban_row *earlier, const struct ban_row *ban)
+/* Gives @ban the later end of the two, and the reason that came with it unless there is none. */
+static void extend_ban(struct ban_row *ban, const struct ban_row *earlier)
 {
-	if (!ban->for_ns || *ban->owner || earlier->left_ns <= ban->for_ns || outcome->shortened++)
-		return;
-	outcome->first_shortened = *prefix;
-	outcome->had_left_ns = earlier->left_ns;
+	const bool is_kept = earlier->left_ns >= ban->left_ns;
+
+	if (is_kept) {
+		ban->for_ns = earlier->for_ns;
+		ban->left_ns = earlier->left_ns;
+	}
+	if (*earlier->reason && (is_kept || !*ban->reason))
+		memcpy(ban->reason, earlier->reason, sizeof(ban->reason));
+	ban->guarded &= earlier->guarded;
 }
 
 /*
- * Replaces the rows that the change names with @ban, or with nothing for a lift. The kernel's entry
- * then gets the longest of the rows that remain.
+ * Lifts those of the rows just read that the change names, and leaves them with no time. What they
+ * had goes into @ban if the change only extends, and the most time into *@had_ns.
  */
-static int write_ban(struct ban_edit *edit, struct ban_store *stored, struct ban_row *ban,
+static int lift_named_rows(struct ban_edit *edit, struct ban_store *stored,
+			   const struct prefix *prefix, struct ban_row *ban, uint64_t *had_ns)
+{
+	const struct ban_trust_change *change = edit->change;
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < stored->row_count; i++) {
+		struct ban_row *row = &stored->rows[i];
+
+		if (!names_row(change, row))
+			continue;
+		/* A lift of every owner's ban leaves those that a short edit has made since. */
+		if (is_overtaken(edit, row->owner)) {
+			edit->log.record->entries[edit->next].state = UNDO_SUPERSEDED;
+			continue;
+		}
+		if (row->left_ns && only_extends(change))
+			extend_ban(ban, row);
+		*had_ns = MAX(*had_ns, row->left_ns);
+		row->left_ns = 0;
+		edit->replaced_rows = true;
+		rc = ban_store_lift(stored, prefix, change->origin, row, edit->length == EDIT_LONG,
+				    &edit->err);
+	}
+	/* A batch may have lifted rows that the read did not show, and may yet be taken back. */
+	if (!rc && stored->batch && edit->length == EDIT_SHORT)
+		rc = ban_store_lift(stored, prefix, change->origin,
+				    ban_trust_change_owner(change) ? ban : NULL, false, &edit->err);
+	return rc;
+}
+
+/* Gives the kernel's entry the longest of the @stored rows. A forced ban ends a suspension. */
+static int put_longest_row(struct ban_edit *edit, const struct ban_store *stored,
+			   const struct prefix *prefix, struct hg_ban_trust_entry entry,
+			   uint64_t now_ns)
+{
+	uint64_t left_ns = 0;
+
+	for (size_t i = 0; i < stored->row_count; i++)
+		left_ns = MAX(left_ns, stored->rows[i].left_ns);
+	if (edit->change->force)
+		entry.flags &= ~HG_BAN_SUSPENDED;
+	return ban_tables_put(edit->editor->tables, KIND_BAN, prefix, &entry, edit->change->origin,
+			      ban_trust_deadline_ns(now_ns, left_ns),
+			      ban_trust_deadline_ns(now_ns, ban_store_firm_left_ns(stored)),
+			      &edit->err);
+}
+
+/* Replaces the rows that the change names with @ban, or with nothing for a lift. */
+static int write_ban(struct ban_edit *edit, struct ban_store *stored, struct ban_row ban,
 		     const struct prefix *prefix, const struct hg_ban_trust_entry *before)
 {
 	const struct ban_trust_change *change = edit->change;
-	const bool in_batch = edit->length == EDIT_LONG;
 	const uint64_t now_ns = monotonic_ns();
-	const struct ban_row *longest = ban;
-	bool changed = change->for_ns;
+	const uint64_t asked_ns = ban_trust_left_ns(now_ns, edit->expires_ns);
+	uint64_t had_ns = 0;
 	int rc = ban_store_read(stored, prefix, change->origin, &edit->err);
 
-	ban->left_ns = ban_trust_left_ns(now_ns, edit->expires_ns);
+	ban.left_ns = asked_ns;
 	ban_store_align(stored,
 			ban_trust_left_ns(now_ns, before->origins.expires_ns[change->origin]));
-	for (size_t i = 0; !rc && i < stored->row_count; i++) {
-		const struct ban_row *row = &stored->rows[i];
-		bool named = names_owner(change, row->owner);
-
-		/* A lift of every owner's ban leaves those that a short edit has made since. */
-		if (named && is_overtaken(edit, row->owner)) {
-			edit->log.record->entries[edit->next].state = UNDO_SUPERSEDED;
-			named = false;
-		}
-		edit->replaced_rows |= named;
-		if (named && in_batch)
-			rc = ban_store_lift(stored, prefix, change->origin, row->owner, true,
-					    &edit->err);
-		if (named && row->left_ns) {
-			changed =
-				row->for_ns != ban->for_ns || strcmp(row->reason, ban->reason) != 0;
-			count_if_shortened(&edit->outcome, prefix, row, ban);
-		}
-		if (!named && row->left_ns > longest->left_ns)
-			longest = row;
-	}
-	edit->outcome.changed += changed;
-	/* A short edit always deletes, because a batch may have rows that the read did not show. */
-	if (!rc && !in_batch)
-		rc = ban_store_lift(stored, prefix, change->origin, ban_trust_change_owner(change),
-				    false, &edit->err);
+	rc = rc ?: lift_named_rows(edit, stored, prefix, &ban, &had_ns);
 	if (!rc && change->for_ns)
-		rc = ban_store_add(stored, prefix, change->origin, ban, in_batch, &edit->err);
+		rc = ban_store_add(stored, prefix, change->origin, &ban, edit->length == EDIT_LONG,
+				   &edit->err);
 	if (rc)
 		return rc;
-	return ban_tables_put(edit->editor->tables, KIND_BAN, prefix, before, change->origin,
-			      ban_trust_deadline_ns(now_ns, longest->left_ns),
-			      ban_digest(longest->for_ns, longest->reason), &edit->err);
+	if (change->force && (before->flags & HG_BAN_SUSPENDED))
+		had_ns = 0;
+	count_outcome(edit, prefix, had_ns, asked_ns);
+	*array_append(stored->rows, stored->row_count) = ban;
+	return put_longest_row(edit, stored, prefix, *before, now_ns);
 }
 
 static int write_prefixes(struct ban_edit *edit, struct ban_store *stored, uint64_t until_ns)
 {
 	const struct ban_trust_change *change = edit->change;
-	struct ban_row ban = { .for_ns = change->for_ns };
+	struct ban_row ban = { .for_ns = change->for_ns,
+			       .host = change->host,
+			       .guarded = !change->force };
 	int rc = 0;
 
 	snprintf(ban.owner, sizeof(ban.owner), "%s", change->owner ?: "");
@@ -263,11 +324,11 @@ static int write_prefixes(struct ban_edit *edit, struct ban_store *stored, uint6
 			continue;
 		}
 		undo_entry_set(entry, prefix, before.origins.expires_ns[change->origin],
-			       before.origins.digest[change->origin]);
+			       hg_firm_until_ns(&before, change->origin));
 		if (change->kind == KIND_TRUST)
 			rc = write_trust(edit, prefix, &before);
 		else if (edit->needs_store)
-			rc = write_ban(edit, stored, &ban, prefix, &before);
+			rc = write_ban(edit, stored, ban, prefix, &before);
 	}
 	if (!rc && is_at_end(edit))
 		edit->log.record->lifts_automatic = change->lifts_automatic;
@@ -324,7 +385,8 @@ static enum step step_write(struct ban_edit *edit, uint64_t until_ns)
 
 /*
  * Tells the long edit @earlier which of its prefixes the short @edit has changed. It must not take
- * back one that it has written, nor change the same owner's entry once it reaches the others.
+ * back one that it has written, nor change the same owner's entry once it reaches the others. If
+ * both only extend, their order does not matter, and @earlier goes on.
  */
 static void supersede(const struct ban_edit *edit, struct ban_edit *earlier)
 {
@@ -344,7 +406,9 @@ static void supersede(const struct ban_edit *edit, struct ban_edit *earlier)
 		const size_t index = same - other->prefixes.items;
 
 		earlier->overtaken = earlier->overtaken ?: json_object();
-		json_object_set_new(earlier->overtaken, overtaken_key(index, owner).s, json_true());
+		if (!only_extends(change) || !only_extends(other))
+			json_object_set_new(earlier->overtaken, overtaken_key(index, owner).s,
+					    json_true());
 		/* Until an edit is under way, another thread may be creating its undo log. */
 		if (earlier == edit->editor->long_edit &&
 		    earlier->log.record->entries[index].state == UNDO_WRITTEN)
@@ -377,7 +441,7 @@ static enum step step_finish(struct ban_edit *edit, uint64_t until_ns)
 	     earlier && edit->length == EDIT_SHORT; earlier = LIST_NEXT(earlier, node))
 		supersede(edit, earlier);
 	/* Renewed trust is not logged: a gateway may renew it with every request. */
-	if (edit->outcome.changed || (edit->needs_store && change->for_ns))
+	if (edit->outcome.changed > (change->kind == KIND_TRUST ? edit->outcome.renewed : 0))
 		ban_trust_change_log(change);
 	return end_edit(edit);
 }

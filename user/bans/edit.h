@@ -19,7 +19,7 @@
  *
  * A short edit writes in one step and one transaction. A long one commits after each step, as a
  * batch (ban_store.h), and short edits may run before or between its steps. Where both name an
- * entry, the short one counts as the later, and the long one neither overwrites nor takes it back.
+ * entry, the short one counts as the later, and the long one neither undoes nor takes it back.
  */
 #pragma once
 

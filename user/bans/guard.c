@@ -62,6 +62,7 @@ struct route_read {
 	size_t interface_count;
 	struct worker *worker;
 	struct neighbourhood near;
+	struct interfaces links;
 	uint64_t cost_ns;
 	int rc;
 	struct error err;
@@ -74,6 +75,7 @@ static void read_routes(void *argument)
 
 	reading->rc = neighbourhood_read(reading->interfaces, reading->interface_count,
 					 &reading->near, &reading->err);
+	reading->rc = reading->rc ?: interfaces_read(&reading->links, &reading->err);
 	reading->cost_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns;
 }
 
@@ -85,10 +87,12 @@ static void finish_reading(void *argument)
 	const bool costly = !reading->rc && reading->cost_ns >= COSTLY_READ_NS;
 
 	guard->stale_ns = costly ? monotonic_ns() + COSTLY_READ_REUSE * reading->cost_ns : 0;
-	if (reading->rc)
-		return;
-	cleanup_neighbourhood(&guard->near);
-	guard->near = reading->near;
+	if (!reading->rc) {
+		neighbourhood_keep_while_down(&reading->near, &guard->near, &reading->links);
+		reading->near = TAKE(guard->near, reading->near);
+	}
+	cleanup_neighbourhood(&reading->near);
+	cleanup_interfaces(&reading->links);
 }
 
 /* Reads the routes again if they are stale. Returns 1 while the caller must wait for that. */

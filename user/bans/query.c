@@ -14,6 +14,8 @@ struct collector {
 	enum ban_trust_map map;
 	uint64_t now_ns;
 	struct ban_trust_page page;
+	/* For a search of what applies to packets. Then a suspended ban does not count. */
+	bool only_applying, only_firm;
 };
 
 static bool map_holds(enum ban_trust_map map, enum ban_trust_kind kind)
@@ -55,15 +57,37 @@ static void collect(const struct prefix *prefix, const struct hg_ban_trust_entry
 {
 	struct collector *collector = argument;
 
-	if (value->expires_ns <= collector->now_ns)
+	if (value->expires_ns <= collector->now_ns ||
+	    (collector->only_applying && (value->flags & HG_BAN_SUSPENDED)))
 		return;
 	if (collector->map == TABLE_AUTO_BANNED) {
-		collect_automatic(collector, prefix, value);
+		if (!collector->only_firm)
+			collect_automatic(collector, prefix, value);
 		return;
 	}
-	for (enum origin origin = 0; origin < HG_BAN_TRUST_ORIGINS; origin++)
-		if (value->origins.expires_ns[origin] > collector->now_ns)
-			add_entry(collector, prefix, origin, value->origins.expires_ns[origin]);
+	for (enum origin origin = 0; origin < HG_BAN_TRUST_ORIGINS; origin++) {
+		const uint64_t expires_ns = value->origins.expires_ns[origin];
+		const uint64_t firm_ns = hg_firm_until_ns(value, origin);
+
+		if ((collector->only_firm ? firm_ns : expires_ns) <= collector->now_ns)
+			continue;
+
+		struct ban_trust_entry *entry = add_entry(collector, prefix, origin, expires_ns);
+
+		entry->suspended = value->flags & HG_BAN_SUSPENDED;
+		if (map_holds(collector->map, KIND_TRUST) && firm_ns < expires_ns)
+			memcpy(entry->owner, GATEWAY_OWNER, sizeof(GATEWAY_OWNER));
+	}
+}
+
+/* Returns the entry of @owner among those of @page from @first on. It is added if there is none. */
+static struct ban_trust_entry *entry_of_owner(struct ban_trust_page *page, size_t first,
+					      const char *owner)
+{
+	for (size_t i = first; i < page->count; i++)
+		if (!strcmp(page->entries[i].owner, owner))
+			return &page->entries[i];
+	return array_append(page->entries, page->count);
 }
 
 /* Appends an entry for each owner of the kernel's @ban, the longest first. */
@@ -72,6 +96,7 @@ static int add_owners(struct ban_store *stored, const struct ban_trust_entry *ba
 {
 	struct error ignored; /* `headgate status` reports the store's errors */
 	int rc = ban_store_read(stored, &ban->prefix, ban->origin, &ignored);
+	const size_t first = out->count;
 
 	if (!rc)
 		ban_store_align(stored, ban->left_ns);
@@ -80,8 +105,10 @@ static int add_owners(struct ban_store *stored, const struct ban_trust_entry *ba
 		if (!row->left_ns)
 			continue;
 
-		struct ban_trust_entry *entry = array_append(out->entries, out->count);
+		struct ban_trust_entry *entry = entry_of_owner(out, first, row->owner);
 
+		if (entry->left_ns >= row->left_ns)
+			continue;
 		*entry = *ban;
 		entry->left_ns = row->left_ns;
 		memcpy(entry->owner, row->owner, sizeof(entry->owner));
@@ -133,10 +160,13 @@ static void collect_cover(struct collector *collector, const struct prefix *pref
 		collect(&cover, &value, collector);
 }
 
-bool ban_query_find(const struct ban_tables *tables, enum ban_trust_kind kind,
-		    const struct prefix *prefix, struct ban_trust_entry *out)
+static bool find_longest(const struct ban_tables *tables, enum ban_trust_kind kind, bool only_firm,
+			 const struct prefix *prefix, struct ban_trust_entry *out)
 {
-	struct collector found = { .tables = tables, .now_ns = monotonic_ns() };
+	struct collector found = { .tables = tables,
+				   .now_ns = monotonic_ns(),
+				   .only_applying = true,
+				   .only_firm = only_firm };
 
 	for (found.map = 0; found.map < BAN_TRUST_MAPS; found.map++)
 		if (map_holds(found.map, kind) &&
@@ -155,6 +185,15 @@ bool ban_query_find(const struct ban_tables *tables, enum ban_trust_kind kind,
 	return true;
 }
 
+bool ban_query_find(const struct ban_tables *tables, enum ban_trust_kind kind,
+		    const struct prefix *prefix, struct ban_trust_entry *out)
+{
+	const bool only_firm =
+		kind == KIND_BAN && find_longest(tables, KIND_TRUST, false, prefix, out);
+
+	return find_longest(tables, kind, only_firm, prefix, out);
+}
+
 bool ban_query_get(const struct ban_tables *tables, enum ban_trust_kind kind,
 		   const struct prefix *prefix, enum origin origin, const char *owner,
 		   struct ban_trust_entry *out)
@@ -169,7 +208,8 @@ bool ban_query_get(const struct ban_tables *tables, enum ban_trust_kind kind,
 	add_details(tables, kind, &found.page);
 	for (size_t i = 0; !exists && i < found.page.count; i++) {
 		*out = found.page.entries[i];
-		exists = out->origin == origin && !strcmp(out->owner, owner ?: "");
+		exists = out->origin == origin &&
+			 (kind == KIND_TRUST || !strcmp(out->owner, owner ?: ""));
 	}
 	free(found.page.entries);
 	return exists;
@@ -186,7 +226,9 @@ static int compare_entries(const void *first, const void *second)
 int ban_query_list(const struct ban_tables *tables, enum ban_trust_kind kind, uint64_t cursor,
 		   struct ban_trust_page *out, struct error *err)
 {
-	struct collector found = { tables, cursor >> 32, monotonic_ns(), { 0 } };
+	struct collector found = { .tables = tables,
+				   .map = cursor >> 32,
+				   .now_ns = monotonic_ns() };
 	uint32_t map_cursor = cursor;
 	int rc = 0;
 
@@ -211,6 +253,11 @@ int ban_query_list(const struct ban_tables *tables, enum ban_trust_kind kind, ui
 	return 0;
 }
 
+uint64_t ban_query_prefixes_cursor(void)
+{
+	return (uint64_t)TABLE_BANNED_TRIE << 32;
+}
+
 json_t *ban_trust_json(enum ban_trust_kind kind, const struct ban_trust_entry *entry)
 {
 	const struct optional_integer left = seconds_until(entry->left_ns, 0);
@@ -226,5 +273,7 @@ json_t *ban_trust_json(enum ban_trust_kind kind, const struct ban_trust_entry *e
 		json_object_set_new(object, "rule", json_string(entry->rule));
 	if (entry->blocks_rule)
 		json_object_set_new(object, "blocks", json_string("rule"));
+	if (entry->suspended)
+		json_object_set_new(object, "suspended", json_true());
 	return object;
 }

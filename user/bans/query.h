@@ -23,5 +23,8 @@ bool ban_query_find(const struct ban_tables *tables, enum ban_trust_kind kind,
 int ban_query_list(const struct ban_tables *tables, enum ban_trust_kind kind, uint64_t cursor,
 		   struct ban_trust_page *out, struct error *err);
 
+/* Returns the cursor from which a list has all entries but IPv4 addresses and IPv6 /64s. */
+uint64_t ban_query_prefixes_cursor(void);
+
 /* Returns @entry as the API shows it. */
 json_t *ban_trust_json(enum ban_trust_kind kind, const struct ban_trust_entry *entry);

@@ -25,7 +25,7 @@ void recovery_take_back(struct ban_tables *tables, struct ban_store *stored,
 		struct hg_ban_trust_entry current = ban_tables_get(tables, kind, &prefix);
 
 		rc = ban_tables_put(tables, kind, &prefix, &current, origin, entry->expires_ns,
-				    entry->digest, &err);
+				    entry->firm_until_s * NS_PER_S, &err);
 	} else if (entry->state == UNDO_SUPERSEDED && kind == KIND_BAN) {
 		/* The logged value is older than the later change, which the store has. */
 		rc = ban_tables_put_stored(tables, stored, &prefix, origin, &err);

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "bans/gateway.h"
 #include "base/clock.h"
 #include "base/keywords.h"
 
@@ -44,15 +45,18 @@ static int read_owner(const json_t *body, struct ban_trust_change *change, struc
 	return ban_owner_check(change->owner, err);
 }
 
-static int read_force(const struct api_call *call, bool *out, struct error *err)
+/* Reads which prefixes the change names. With "all", they are found later. */
+static int read_prefixes(struct api_call *call, struct ban_trust_change *change, struct error *err)
 {
-	if (api_flag(call->body, "force", out, err))
+	if (api_flag(call->body, "all", &change->lifts_all, err))
 		return -EINVAL;
-	if (*out && call->role != ROLE_OPERATOR)
+	if (change->lifts_all && (!change->owner || json_object_get(call->body, "prefixes")))
 		return fail(
-			err, EACCES,
-			"`api.gateway_group` may not force a ban; run this as root, or as a member of `api.group`");
-	return 0;
+			err, EINVAL,
+			"\"all\" lifts the bans of one owner; give \"owner\", and no \"prefixes\"");
+	if (change->owner && change->origin == ORIGIN_LOCAL)
+		change->host = call->only_host;
+	return change->lifts_all ? 0 : api_take_prefixes(call, &change->prefixes, err);
 }
 
 static bool any_rule_uses_trust(const struct hg_policy *policy)
@@ -108,17 +112,26 @@ static void advise_on_list(const struct list *list, const struct prefixes *prefi
 			     prefix_text(&prefixes->items[i]).s, range_text(found[i]).s);
 }
 
-static void advise_on_shortening(const struct ban_trust_outcome *outcome, json_t *warnings)
+/* A program, which has an owner or is a gateway, has nobody to read this. */
+static bool wants_advice_on_kept(const struct ban_trust_change *change)
 {
-	if (!outcome->shortened)
+	return change->for_ns && !change->owner && !change->by_gateway;
+}
+
+static void advise_on_kept(const struct ban_trust_change *change,
+			   const struct ban_trust_outcome *outcome, json_t *warnings)
+{
+	if (!outcome->kept || !wants_advice_on_kept(change))
 		return;
-	warn(warnings,
-	     "this shortens the ban on %s, which %s%s; to keep both bans, give each an --owner",
-	     prefix_text(&outcome->first_shortened).s,
-	     outcome->had_left_ns == FOREVER_NS ?
-		     "was forever" :
-		     text_format("had %s left", text_rough_time(outcome->had_left_ns).s).s,
-	     outcome->shortened > 1 ? text_format(", and %zu more", outcome->shortened - 1).s : "");
+	warn(warnings, "%s stays %s %s%s; to shorten that, run `un%s` first",
+	     prefix_text(&outcome->first_kept).s, change->kind == KIND_BAN ? "banned" : "trusted",
+	     outcome->kept_left_ns == FOREVER_NS ?
+		     "forever" :
+		     text_format("for %s", text_rough_time(outcome->kept_left_ns).s).s,
+	     outcome->kept > 1 ?
+		     text_format(", and %zu more keep their time", outcome->kept - 1).s :
+		     "",
+	     ban_trust_kind_names[change->kind]);
 }
 
 /* Returns warnings about where the change does less, or more, than its caller may expect. */
@@ -133,7 +146,7 @@ static json_t *advise(const struct bans_api *api, const struct ban_trust_change 
 	    !any_rule_uses_trust(dataplane_policy(api->dataplane)))
 		warn(warnings,
 		     "no rule treats trusted sources differently; add `spare: [trusted]` to one, or an override `from: trusted`");
-	advise_on_shortening(outcome, warnings);
+	advise_on_kept(change, outcome, warnings);
 	for (size_t i = 0; !change->for_ns && i < first.count; i++)
 		advise_on_cover(api, change, &first.items[i], warnings);
 	if (change->kind == KIND_BAN)
@@ -143,24 +156,22 @@ static json_t *advise(const struct bans_api *api, const struct ban_trust_change 
 }
 
 /*
- * Redis makes a fleet-wide change, so there is no outcome here yet. The warning about a shortened
- * ban goes by this host's copy of the fleet's bans, and only for the first few prefixes.
+ * Redis makes a fleet-wide change, so there is no outcome here yet. The warning about a longer
+ * entry goes by this host's copy of the fleet's entries, and only for the first few prefixes.
  */
 static int publish(struct api_call *call, const struct ban_trust_change *change, struct error *err)
 {
 	const struct bans_api *api = call->module;
-	const bool unowned_ban = change->kind == KIND_BAN && change->for_ns && !change->owner;
 	struct ban_trust_outcome outcome = { 0 };
 	struct ban_trust_entry entry;
 
-	for (size_t i = 0; unowned_ban && i < MIN(change->prefixes.count, ADVISED_PREFIXES); i++) {
-		if (bans_get(api->bans, KIND_BAN, &change->prefixes.items[i], ORIGIN_FLEET, "",
+	for (size_t i = 0;
+	     wants_advice_on_kept(change) && i < MIN(change->prefixes.count, ADVISED_PREFIXES); i++)
+		if (bans_get(api->bans, change->kind, &change->prefixes.items[i], ORIGIN_FLEET, "",
 			     &entry) &&
-		    entry.left_ns > change->for_ns && !outcome.shortened++) {
-			outcome.first_shortened = entry.prefix;
-			outcome.had_left_ns = entry.left_ns;
-		}
-	}
+		    entry.left_ns > change->for_ns &&
+		    !entry_is_same_time(entry.left_ns, change->for_ns))
+			ban_trust_outcome_keep(&outcome, &entry.prefix, entry.left_ns);
 	return api->publish(api->context, call, change,
 			    change->for_ns ? advise(api, change, &outcome) : NULL, err);
 }
@@ -209,7 +220,9 @@ static int make_change(struct api_call *call, struct ban_trust_change *change, s
 static int change_ban_trust(struct api_call *call, enum ban_trust_kind kind, uint64_t default_ns,
 			    const char *keys, struct error *err)
 {
+	const struct bans_api *api = call->module;
 	char reason[BAN_REASON_SIZE] = "";
+	struct text gateway_owner;
 	CLEANUP(ban_trust_change)
 	struct ban_trust_change change = {
 		.kind = kind,
@@ -225,10 +238,14 @@ static int change_ban_trust(struct api_call *call, enum ban_trust_kind kind, uin
 		rc = api_deadline(call->body, "for", 0, &change.for_ns, err);
 	rc = rc ?: read_reason(json_object_get(call->body, "reason"), reason, err);
 	rc = rc ?: read_owner(call->body, &change, err);
-	rc = rc ?: read_force(call, &change.force, err);
+	rc = rc ?: api_flag(call->body, "force", &change.force, err);
 	rc = rc ?: api_flag(call->body, "fleet", &fleet, err);
-	rc = rc ?: api_take_prefixes(call, &change.prefixes, err);
 	change.origin = fleet ? ORIGIN_FLEET : ORIGIN_LOCAL;
+	rc = rc ?: read_prefixes(call, &change, err);
+	if (!rc && call->role == ROLE_GATEWAY)
+		rc = gateway_confine(api->bans, call, &change, &gateway_owner, err);
+	if (!rc && change.lifts_all && !fleet)
+		rc = bans_of_owner(api->bans, change.owner, &change.prefixes, err);
 	return rc ?: make_change(call, &change, err);
 }
 
@@ -240,7 +257,7 @@ static int post_ban(struct api_call *call, struct error *err)
 
 static int post_unban(struct api_call *call, struct error *err)
 {
-	return change_ban_trust(call, KIND_BAN, 0, "prefixes owner fleet", err);
+	return change_ban_trust(call, KIND_BAN, 0, "prefixes owner all fleet", err);
 }
 
 static int post_trust(struct api_call *call, struct error *err)
@@ -258,6 +275,7 @@ static int list_ban_trust(struct api_call *call, enum ban_trust_kind kind, const
 {
 	const struct bans_api *api = call->module;
 	const char *given = evhttp_find_header(&call->query, "cursor") ?: "0";
+	const char *owner = evhttp_find_header(&call->query, "owner");
 	struct ban_trust_page page;
 	uint64_t cursor;
 
@@ -265,15 +283,17 @@ static int list_ban_trust(struct api_call *call, enum ban_trust_kind kind, const
 		return fail(err, EINVAL, "%s is not a cursor; give the \"next\" of the page before",
 			    quoted(given).s);
 
-	int rc = bans_list(api->bans, kind, cursor, &page, err);
+	int rc = owner ? ban_owner_check(owner, err) : 0;
 
+	rc = rc ?: bans_list(api->bans, kind, cursor, &page, err);
 	if (rc)
 		return rc;
 
 	json_t *entries = json_array();
 
 	for (size_t i = 0; i < page.count; i++)
-		json_array_append_new(entries, ban_trust_json(kind, &page.entries[i]));
+		if (!owner || !strcmp(page.entries[i].owner, owner))
+			json_array_append_new(entries, ban_trust_json(kind, &page.entries[i]));
 	free(page.entries);
 	call->reply = json_pack("{s:o, s:s?}", name, entries, "next",
 				page.next ? text_format("%" PRIu64, page.next).s : NULL);

@@ -10,17 +10,6 @@
 
 _Static_assert(ORIGIN_AUTO == HG_BAN_TRUST_ORIGINS, "the other origins index an entry's arrays");
 
-/* This is FNV-1a. After a collision, a change is still made, but is reported as a renewal. */
-uint32_t ban_digest(uint64_t for_ns, const char *reason)
-{
-	uint64_t digest = for_ns;
-
-	do
-		digest = (digest ^ (uint8_t)*reason) * 0x100000001b3;
-	while (*reason++);
-	return digest ^ digest >> 32;
-}
-
 uint64_t ban_trust_deadline_ns(uint64_t now_ns, uint64_t left_ns)
 {
 	return !left_ns || left_ns == FOREVER_NS ? left_ns : now_ns + left_ns;
@@ -48,15 +37,18 @@ struct hg_ban_trust_entry ban_tables_get(const struct ban_tables *tables, enum b
 
 int ban_tables_put(struct ban_tables *tables, enum ban_trust_kind kind, const struct prefix *prefix,
 		   const struct hg_ban_trust_entry *before, enum origin origin, uint64_t expires_ns,
-		   uint32_t digest, struct error *err)
+		   uint64_t firm_ns, struct error *err)
 {
 	enum ban_trust_map map = ban_trust_map_for((enum hg_ban_trust_table)kind, prefix);
 	struct hg_ban_trust_entry entry = *before;
 
 	if (!expires_ns && !before->origins.expires_ns[origin])
 		return 0;
+	for (enum origin each = 0; each < HG_BAN_TRUST_ORIGINS; each++)
+		entry.origins.firm_until_s[each] =
+			hg_firm_seconds(each == origin ? firm_ns : hg_firm_until_ns(before, each));
+	entry.flags |= HG_HAS_FIRM_TIMES;
 	entry.origins.expires_ns[origin] = expires_ns;
-	entry.origins.digest[origin] = digest;
 	entry.expires_ns =
 		MAX(entry.origins.expires_ns[ORIGIN_LOCAL], entry.origins.expires_ns[ORIGIN_FLEET]);
 
@@ -89,7 +81,16 @@ int ban_tables_put_stored(struct ban_tables *tables, struct ban_store *stored,
 		return rc;
 	return ban_tables_put(tables, KIND_BAN, prefix, &before, origin,
 			      ban_trust_deadline_ns(monotonic_ns(), longest->left_ns),
-			      ban_digest(longest->for_ns, longest->reason), err);
+			      ban_trust_deadline_ns(monotonic_ns(), ban_store_firm_left_ns(stored)),
+			      err);
+}
+
+int ban_tables_suspend(struct ban_tables *tables, const struct prefix *prefix,
+		       struct hg_ban_trust_entry entry, bool suspended)
+{
+	entry.flags = (entry.flags & ~HG_BAN_SUSPENDED) | (suspended ? HG_BAN_SUSPENDED : 0);
+	return ban_trust_map_set(tables->dataplane, ban_trust_map_for(HG_BANNED, prefix), prefix,
+				 &entry);
 }
 
 bool ban_tables_lift_automatic(struct ban_tables *tables, const struct prefix *prefix)

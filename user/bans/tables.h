@@ -16,13 +16,11 @@ struct ban_tables {
 	struct dataplane *dataplane;
 	struct sweeper *sweeper;
 	struct store *store;
-	int64_t batch;	  /* the store's batch that a long edit is writing, or 0 */
-	bool provisional; /* a long edit is under way, so entries may yet be taken back */
+	int64_t batch;		   /* the store's batch that a long edit is writing, or 0 */
+	bool provisional;	   /* a long edit is under way, so entries may yet be taken back */
+	struct prefixes suspended; /* the bans that may have HG_BAN_SUSPENDED */
 	uint64_t failures[BAN_TRUST_MAPS]; /* changes that a table could not take */
 };
-
-/* Hashes an entry's duration and reason, so that a renewal can be told from a change. */
-uint32_t ban_digest(uint64_t for_ns, const char *reason);
 
 /* These two convert between time left and a monotonic deadline. Both keep 0 and FOREVER_NS. */
 uint64_t ban_trust_deadline_ns(uint64_t now_ns, uint64_t left_ns);
@@ -36,16 +34,20 @@ struct hg_ban_trust_entry ban_tables_get(const struct ban_tables *tables, enum b
 					 const struct prefix *prefix);
 
 /*
- * Sets one origin's deadline and digest in the entry @before, which ban_tables_get() has just
+ * Sets one origin's deadlines in the entry @before, which ban_tables_get() has just
  * returned. An @expires_ns of 0 removes the origin, and the entry goes with its last origin.
  */
 int ban_tables_put(struct ban_tables *tables, enum ban_trust_kind kind, const struct prefix *prefix,
 		   const struct hg_ban_trust_entry *before, enum origin origin, uint64_t expires_ns,
-		   uint32_t digest, struct error *err);
+		   uint64_t firm_ns, struct error *err);
 
 /* Makes the kernel's ban on @prefix agree with the store, and leaves the rows read in @stored. */
 int ban_tables_put_stored(struct ban_tables *tables, struct ban_store *stored,
 			  const struct prefix *prefix, enum origin origin, struct error *err);
+
+/* Sets or clears HG_BAN_SUSPENDED in the ban @entry on @prefix. Returns 0 or a negative errno. */
+int ban_tables_suspend(struct ban_tables *tables, const struct prefix *prefix,
+		       struct hg_ban_trust_entry entry, bool suspended);
 
 /* Ends the automatic bans on exactly @prefix. Returns whether one was in force. */
 bool ban_tables_lift_automatic(struct ban_tables *tables, const struct prefix *prefix);

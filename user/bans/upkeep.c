@@ -19,13 +19,22 @@ static int restore_ban(const struct prefix *prefix, enum origin origin, const st
 {
 	struct ban_upkeep *upkeep = argument;
 	struct hg_ban_trust_entry before = ban_tables_get(upkeep->tables, KIND_BAN, prefix);
+	const uint64_t expires_ns = ban_trust_deadline_ns(monotonic_ns(), ban->left_ns);
 
 	upkeep->restored++;
+	if (before.flags & HG_BAN_SUSPENDED)
+		*array_append(upkeep->tables->suspended.items, upkeep->tables->suspended.count) =
+			*prefix;
 	if (before.origins.expires_ns[origin])
 		return 0;
-	return ban_tables_put(upkeep->tables, KIND_BAN, prefix, &before, origin,
-			      ban_trust_deadline_ns(monotonic_ns(), ban->left_ns),
-			      ban_digest(ban->for_ns, ban->reason), err);
+	if (!ban_owner_is_a_rule(ban->owner))
+		return ban_tables_put(upkeep->tables, KIND_BAN, prefix, &before, origin, expires_ns,
+				      expires_ns, err);
+
+	/* A shorter ban on the prefix may be firm. */
+	CLEANUP(ban_store) struct ban_store stored = ban_tables_stored(upkeep->tables);
+
+	return ban_tables_put_stored(upkeep->tables, &stored, prefix, origin, err);
 }
 
 static int restore_some(struct ban_upkeep *upkeep, struct ban_store *stored, struct error *err)
@@ -93,6 +102,7 @@ static void backfill_entry(const struct prefix *prefix, const struct hg_ban_trus
 		if (backfill->rc || backfill->stored->row_count)
 			continue;
 		ban_store_align(backfill->stored, left_ns);
+		backfill->stored->rows->guarded = entry->flags & HG_BAN_SUSPENDED;
 		backfill->rc = ban_store_add(backfill->stored, prefix, origin,
 					     backfill->stored->rows, false, backfill->err);
 		backfill->upkeep->backfilled++;

@@ -174,6 +174,9 @@ int check_pattern_count(const struct config *config, struct error *err);
 int parse_on_outage(struct rule *rule, const char *text, struct error *err);
 void warn_of_idle_fleet(struct reader *reader, const struct node *root);
 
+/* Warns if forged packets can bring @rule's ban. Call it before the rule is added to the config. */
+void ban_review(struct reader *reader, const struct node *node, const struct rule *rule);
+
 /*
  * action_check() fails if the rule cannot have its action, whether the file or `set` gave it.
  * action_review() adds the checks and warnings that apply only to the file.

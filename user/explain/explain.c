@@ -252,7 +252,8 @@ static void describe_rule(struct query *query, size_t position, struct explained
 			hg_is_spared(compiled->flags, false, false, false, is_returning),
 		.unreached = applies && is_unreached(query, position, match),
 		.spares_established = hg_is_spared(compiled->flags, false, false, true, false),
-		.banned = rule_ban_get(query->explainer->dataplane, compiled, &source, &ban) ?
+		.banned = !query->is_trusted && rule_ban_get(query->explainer->dataplane, compiled,
+							     &source, &ban) ?
 				  time_left_until(ban.expires_ns) :
 				  NULL,
 		.always = rule->always,

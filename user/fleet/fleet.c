@@ -137,6 +137,7 @@ static void log_health(struct fleet *fleet, const char *problem)
 			    sync_state_extent(in_xdp, HG_FLEET_OUTAGE).s);
 	fleet->outage_logged = outage;
 	fleet->in_sync = in_sync;
+	shared_bans_note_sync(fleet->shared_bans, in_sync);
 	if (!problem)
 		fleet->quiet_until_ns = 0;
 	error_set(&fleet->problem, "%s", problem ?: "");

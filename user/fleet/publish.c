@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Sends bans and trust to Redis, as the entries that fleet/control/entry.h describes. */
 #include <errno.h>
+#include <netinet/in.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -28,6 +29,7 @@ static void get_ban_trust_change(void *context, size_t index, struct entry_chang
 		 prefix_text(&command->prefixes[index]).s, *order->owner ? " " : "", order->owner);
 	memcpy(out->text, order->reason, sizeof(order->reason));
 	out->lasts_ms = order->lasts_ms;
+	out->only_extends = order->lasts_ms;
 }
 
 static void on_ban_trust_published(void *context, size_t changed, const char *problem)
@@ -93,20 +95,47 @@ void fleet_resume_publishing(struct fleet *fleet)
 	fleet_journal_each(fleet->state_dir, fleet->config.namespace, resume_ban_trust, fleet);
 }
 
+/* The mirror has all of the owner's bans, including those that this host does not apply. */
+static void find_bans_of(struct fleet *fleet, const char *owner, struct prefixes *out)
+{
+	CLEANUP(free) struct entry *rows = xcalloc(CONTROL_BATCH, sizeof(*rows));
+	const int64_t now_ms = control_now_ms(fleet->control);
+	char after[ENTRY_NAME_SIZE] = "ban ", text[INET6_ADDRSTRLEN + 5];
+	struct prefix prefix;
+	struct error ignored;
+
+	for (size_t count;
+	     (count = mirror_scan(fleet->mirror, after, "ban!", rows, CONTROL_BATCH));) {
+		for (size_t i = 0; i < count; i++) {
+			int end = 0;
+
+			if (rows[i].expires_ms > now_ms &&
+			    sscanf(rows[i].name, "ban %50s %n", text, &end) == 1 &&
+			    !strcmp(rows[i].name + end, owner) &&
+			    !prefix_parse(text, &prefix, &ignored))
+				*array_append(out->items, out->count) = prefix;
+		}
+		memcpy(after, rows[count - 1].name, sizeof(after));
+	}
+}
+
 static void prepare_ban_trust(struct fleet *fleet, const struct ban_trust_change *change,
-			      struct bans_command *command)
+			      const struct prefixes *prefixes, struct bans_command *command)
 {
 	struct bans_order *order = &command->order;
 
 	snprintf(order->namespace, sizeof(order->namespace), "%s", fleet->config.namespace);
 	snprintf(order->owner, sizeof(order->owner), "%s", change->owner ?: "");
-	snprintf(order->reason, sizeof(order->reason), "%s", change->reason ?: "");
+	snprintf(order->reason, sizeof(order->reason), "%s",
+		 change->kind == KIND_TRUST && change->by_gateway ? GATEWAY_OWNER :
+		 change->reason					  ?:
+								    "");
 	order->kind = change->kind;
 	order->lasts_ms = entry_lasts_ms(change->for_ns);
-	order->count = change->prefixes.count;
+	order->count = prefixes->count;
 	command->prefixes = xcalloc(order->count + 1, sizeof(*command->prefixes));
 	for (size_t i = 0; i < order->count; i++)
-		command->prefixes[i] = change->prefixes.items[i];
+		command->prefixes[i] = prefixes->items[i];
 }
 
 static bool lifts_automatic_ban(const struct fleet *fleet, const struct ban_trust_change *change)
@@ -125,7 +154,8 @@ int fleet_publish_ban_trust(struct fleet *fleet, struct api_call *call,
 			    const struct ban_trust_change *change, json_t *warnings,
 			    struct error *err)
 {
-	const struct prefixes *prefixes = &change->prefixes;
+	CLEANUP(prefixes) struct prefixes owned = { 0 };
+	const struct prefixes *prefixes = change->lifts_all ? &owned : &change->prefixes;
 	struct bans_command *command;
 
 	call->reply = json_pack("{s:b}", "changed", false);
@@ -136,10 +166,12 @@ int fleet_publish_ban_trust(struct fleet *fleet, struct api_call *call,
 		return fail(
 			err, EINVAL,
 			"no host takes a forced ban from Redis; run it on each host, without --fleet");
+	if (change->lifts_all)
+		find_bans_of(fleet, change->owner, &owned);
 	command = xcalloc(1, sizeof(*command));
 	command->call = call;
 	command->lifts_here = lifts_automatic_ban(fleet, change);
-	prepare_ban_trust(fleet, change, command);
+	prepare_ban_trust(fleet, change, prefixes, command);
 	/* A gateway may renew its trust with every request, which would fill the log. */
 	if (change->kind == KIND_BAN || call->role == ROLE_OPERATOR)
 		log_info("fleet: sending %s%s %s%s (by %s)", change->for_ns ? "" : "un",

@@ -38,10 +38,7 @@ static const char *after_word(const char *text, const char *word)
 /* An `unban` is read again after every restart, and must spare the bans that came after it. */
 static bool has_older_automatic_ban(const struct fleet_receiver *receiver, const struct item *item)
 {
-	struct hg_ban_trust_entry ban;
-
-	return auto_ban_find(receiver->dataplane, &item->prefix, &ban) &&
-	       ban.automatic.since_ns < item->entry->issued_ns;
+	return auto_ban_began_ns(receiver->dataplane, &item->prefix) < item->entry->issued_ns;
 }
 
 static bool read_item(const struct batch *batch, struct entry *entry, struct item *item)
@@ -79,6 +76,12 @@ static const char *reason_of(const struct item *item)
 	return item->kind == KIND_BAN && item->for_ns ? item->entry->text : "";
 }
 
+static bool is_gateways_trust(const struct item *item)
+{
+	return item->kind == KIND_TRUST && item->for_ns &&
+	       !strcmp(item->entry->text, GATEWAY_OWNER);
+}
+
 /* After a restart every entry is read again, and the kernel already has most of them. */
 static bool is_in_place(const struct fleet_receiver *receiver, const struct item *item)
 {
@@ -97,6 +100,7 @@ static bool is_same_change(const struct item *first, const struct item *second)
 {
 	return first->kind == second->kind && first->for_ns == second->for_ns &&
 	       first->lifts_automatic == second->lifts_automatic &&
+	       is_gateways_trust(first) == is_gateways_trust(second) &&
 	       !strcmp(first->owner, second->owner) && !strcmp(reason_of(first), reason_of(second));
 }
 
@@ -117,6 +121,7 @@ static int apply_whole(const struct batch *batch, const struct item *items, size
 						 .for_ns = items->for_ns,
 						 .reason = *reason ? reason : NULL,
 						 .owner = items->owner,
+						 .by_gateway = is_gateways_trust(items),
 						 .lifts_automatic = items->lifts_automatic,
 						 .caller = "the fleet" };
 	struct error err;

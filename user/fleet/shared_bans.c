@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: MIT
 #include "fleet/shared_bans.h"
 
+#include <openssl/sha.h>
+#include <sys/param.h>
+
 #include "api/prometheus.h"
 #include "bans/tables.h"
 #include "base/log.h"
@@ -36,19 +39,27 @@ struct shared_bans {
 		struct prefix prefix;
 		char owner[BAN_OWNER_SIZE];
 		uint64_t until_ns;
+		unsigned int unanswered; /* how often it is on its way to Redis */
+		bool is_in_fleet;
 	} slots[MAX_SHARED];
+	bool knows_count; /* this host has read the fleet's entries, and so counted its own */
 	bool is_at_cap;
 	uint64_t counts[RESULTS];
 	uint64_t ignored_count, quiet_until_ns;
 };
 
+/* A name that is too long for an owner ends in a digest, so that it stays apart from others. */
 static struct text owner_of(const struct hg_rule *rule)
 {
-	struct text owner = text_format(
+	const struct text owner = text_format(
 		"%s%s", rule->flags & HG_RULE_OWN_BANS ? AUTO_RULE_OWNER : AUTO_OWNER, rule->name);
+	unsigned char digest[SHA256_DIGEST_LENGTH];
 
-	owner.s[BAN_OWNER_SIZE - 1] = '\0';
-	return owner;
+	if (strlen(owner.s) < BAN_OWNER_SIZE)
+		return owner;
+	SHA256((const unsigned char *)rule->name, strlen(rule->name), digest);
+	return text_format("%.*s~%02x%02x%02x%02x", (int)(BAN_OWNER_SIZE - sizeof("~12345678")),
+			   owner.s, digest[0], digest[1], digest[2], digest[3]);
 }
 
 static void get_change(void *batch, size_t index, struct entry_change *out)
@@ -61,8 +72,14 @@ static void on_published(void *context, size_t changed, const char *problem)
 	const struct batch *batch = context;
 
 	batch->shared->counts[problem ? FAILED : PUBLISHED] += batch->count;
-	for (size_t i = 0; problem && i < batch->count; i++)
-		batch->shared->slots[batch->slots[i]].until_ns = 0;
+	for (size_t i = 0; i < batch->count; i++) {
+		struct slot *slot = &batch->shared->slots[batch->slots[i]];
+
+		if (!--slot->unanswered && problem && !slot->is_in_fleet)
+			slot->until_ns = 0;
+	}
+	/* Redis may have taken them all the same, which the next exchange shows. */
+	batch->shared->knows_count &= !problem;
 }
 
 static void free_batch(void *batch, bool unfinished)
@@ -85,20 +102,36 @@ static void send_waiting(evutil_socket_t fd, short what, void *argument)
 						       .release = free_batch });
 }
 
-/* Returns MAX_SHARED if all are taken. */
+/* These two return MAX_SHARED if there is no such slot. */
+static size_t find_slot(const struct shared_bans *shared, const char *owner,
+			const struct prefix *prefix)
+{
+	size_t slot = 0;
+
+	while (slot < MAX_SHARED && !(prefix_equal(&shared->slots[slot].prefix, prefix) &&
+				      !strcmp(shared->slots[slot].owner, owner)))
+		slot++;
+	return slot;
+}
+
 static size_t take_slot(struct shared_bans *shared, const char *owner, const struct prefix *prefix,
 			uint64_t until_ns)
 {
 	const uint64_t now_ns = monotonic_ns();
-	size_t slot = 0;
+	const size_t held = find_slot(shared, owner, prefix);
 
-	while (slot < MAX_SHARED && shared->slots[slot].until_ns > now_ns)
-		slot++;
-	if (slot == MAX_SHARED)
-		return slot;
-	shared->slots[slot] = (struct slot){ .prefix = *prefix, .until_ns = until_ns };
-	snprintf(shared->slots[slot].owner, BAN_OWNER_SIZE, "%.*s", BAN_OWNER_SIZE - 1, owner);
-	return slot;
+	if (held < MAX_SHARED) {
+		shared->slots[held].until_ns = MAX(shared->slots[held].until_ns, until_ns);
+		return held;
+	}
+	for (struct slot *slot = shared->slots; slot < shared->slots + MAX_SHARED; slot++) {
+		if (slot->until_ns > now_ns || slot->unanswered)
+			continue;
+		*slot = (struct slot){ .prefix = *prefix, .until_ns = until_ns };
+		snprintf(slot->owner, BAN_OWNER_SIZE, "%.*s", BAN_OWNER_SIZE - 1, owner);
+		return slot - shared->slots;
+	}
+	return MAX_SHARED;
 }
 
 static void queue(struct shared_bans *shared, const struct hg_rule *rule,
@@ -114,11 +147,13 @@ static void queue(struct shared_bans *shared, const struct hg_rule *rule,
 	struct entry_change *change = array_append(batch->changes, batch->count);
 
 	batch->slots[batch->count - 1] = slot;
+	shared->slots[slot].unanswered++;
 	snprintf(change->name, sizeof(change->name), "ban %.64s %.64s", prefix_text(prefix).s,
 		 owner_of(rule).s);
 	snprintf(change->text, sizeof(change->text), "over the limit of rule %s on %s", rule->name,
 		 shared->options.host);
 	change->lasts_ms = entry_lasts_ms(left_ns);
+	change->only_extends = true;
 	if (batch->count == CONTROL_BATCH)
 		send_waiting(-1, 0, shared);
 }
@@ -138,6 +173,10 @@ static void on_ban(void *context, enum ban_trust_map map, const struct prefix *p
 
 	if (!written || written->ban_scope != SCOPE_FLEET || !left_ns)
 		return;
+	if (!shared->knows_count) {
+		shared->counts[FAILED]++;
+		return;
+	}
 
 	const size_t slot = take_slot(shared, owner_of(rule).s, prefix, ban->expires_ns);
 
@@ -162,15 +201,22 @@ static bool is_own(const struct shared_bans *shared, const char *reason)
 void shared_bans_count(struct shared_bans *shared, const char *owner, const struct prefix *prefix,
 		       uint64_t for_ns, const char *reason)
 {
-	uint64_t until_ns =
+	const uint64_t until_ns =
 		is_own(shared, reason) ? ban_trust_deadline_ns(monotonic_ns(), for_ns) : 0;
+	const size_t slot = until_ns ? take_slot(shared, owner, prefix, until_ns) :
+				       find_slot(shared, owner, prefix);
 
-	for (struct slot *slot = shared->slots; slot < shared->slots + MAX_SHARED; slot++)
-		if (slot->until_ns && prefix_equal(&slot->prefix, prefix) &&
-		    !strcmp(slot->owner, owner))
-			slot->until_ns = TAKE(until_ns, 0);
-	if (until_ns)
-		take_slot(shared, owner, prefix, until_ns);
+	if (slot == MAX_SHARED)
+		return;
+	shared->slots[slot].is_in_fleet = until_ns;
+	/* An older entry must not free the slot of a ban that is still on its way. */
+	if (until_ns || !shared->slots[slot].unanswered)
+		shared->slots[slot].until_ns = until_ns;
+}
+
+void shared_bans_note_sync(struct shared_bans *shared, bool in_sync)
+{
+	shared->knows_count = in_sync;
 }
 
 void shared_bans_note_ignored(struct shared_bans *shared, const char *owner,

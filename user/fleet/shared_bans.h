@@ -33,6 +33,9 @@ void shared_bans_metrics(const struct shared_bans *shared, struct evbuffer *out)
 void shared_bans_count(struct shared_bans *shared, const char *owner, const struct prefix *prefix,
 		       uint64_t for_ns, const char *reason);
 
+/* Bans are shared only while this host is @in_sync, since it cannot keep its cap otherwise. */
+void shared_bans_note_sync(struct shared_bans *shared, bool in_sync);
+
 /*
  * Applies a ban on one rule's traffic unless a guard refuses it, or lifts it if @for_ns is 0.
  * Returns why this host cannot use the ban, or NULL.

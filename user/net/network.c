@@ -9,10 +9,12 @@
 #include <net/if_arp.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 
 #define DUMP_BUFFER_BYTES 32768
 #define DUMP_ATTEMPTS 4
+#define KEPT_AFTER_LINK_NS NS_PER_MIN
 
 DEFINE_CLEANUP(struct mnl_socket *, mnl_socket_close)
 
@@ -167,6 +169,7 @@ static int on_link(const struct nlmsghdr *message, void *data)
 		.mtu = number(attribute(message, size, IFLA_MTU)),
 		.xdp_program_id = number(nested(xdp, IFLA_XDP_PROG_ID)),
 		.xdp_generic = nested(xdp, IFLA_XDP_SKB_PROG_ID),
+		.is_running = link->ifi_flags & IFF_RUNNING,
 		.is_ethernet = link->ifi_type == ARPHRD_ETHER,
 		.is_ip_only = is_ip_only(link),
 		.is_vlan = !strcmp(kind, "vlan"),
@@ -270,11 +273,21 @@ static void add_stacked(struct scan *scan)
 	}
 }
 
+/* A linear search will do: a full routing table has a million routes, but few routers. */
+static void add_entry(struct neighbourhood *near, const struct neighbourhood_entry *entry)
+{
+	for (size_t i = 0; i < near->count; i++)
+		if (near->entries[i].kind == entry->kind &&
+		    prefix_equal(&near->entries[i].prefix, &entry->prefix))
+			return;
+	*array_append(near->entries, near->count) = *entry;
+}
+
 /*
  * Adds @address unless it is known. Its size gives the family. A @length of 128 means a single
  * address in either family.
  */
-static void add_neighbour(struct scan *scan, enum neighbourhood_kind kind,
+static void add_neighbour(struct scan *scan, enum neighbourhood_kind kind, int interface,
 			  const struct nlattr *address, unsigned int length)
 {
 	/* Of a route's attributes, RTA_VIA alone has a family before the address. */
@@ -292,14 +305,10 @@ static void add_neighbour(struct scan *scan, enum neighbourhood_kind kind,
 					    (const char *)mnl_attr_get_payload(address) + skipped,
 					    length < bits ? length : bits),
 		.kind = kind,
+		.interface = interface,
 	};
 
-	/* A linear search will do: a full routing table has a million routes, but few routers. */
-	for (size_t i = 0; i < scan->found.count; i++)
-		if (scan->found.entries[i].kind == kind &&
-		    prefix_equal(&scan->found.entries[i].prefix, &entry.prefix))
-			return;
-	*array_append(scan->found.entries, scan->found.count) = entry;
+	add_entry(&scan->found, &entry);
 }
 
 /* Other addresses can have the scope `host` too, as a load balancer's service address does. */
@@ -317,11 +326,12 @@ static int on_address(const struct nlmsghdr *message, void *data)
 
 	if (is_loopback(header, address))
 		return MNL_CB_OK;
-	add_neighbour(data, OWN_ADDRESS, attribute(message, sizeof(*header), IFA_LOCAL) ?: address,
-		      128);
+	add_neighbour(data, OWN_ADDRESS, (int)header->ifa_index,
+		      attribute(message, sizeof(*header), IFA_LOCAL) ?: address, 128);
 	/* Skip the link-local subnet: what IPv6 needs from it always passes as essential. */
 	if (is_filtered(data, (int)header->ifa_index) && header->ifa_scope < RT_SCOPE_LINK)
-		add_neighbour(data, OWN_SUBNET, address, header->ifa_prefixlen);
+		add_neighbour(data, OWN_SUBNET, (int)header->ifa_index, address,
+			      header->ifa_prefixlen);
 	return MNL_CB_OK;
 }
 
@@ -336,9 +346,10 @@ static int on_route(const struct nlmsghdr *message, void *data)
 	const size_t size = sizeof(struct rtmsg);
 	const struct nlattr *hops = attribute(message, size, RTA_MULTIPATH);
 	int left = hops ? mnl_attr_get_payload_len(hops) : 0;
+	const int interface = (int)number(attribute(message, size, RTA_OIF));
 
-	if (is_filtered(data, (int)number(attribute(message, size, RTA_OIF))))
-		add_neighbour(data, OWN_ROUTER,
+	if (is_filtered(data, interface))
+		add_neighbour(data, OWN_ROUTER, interface,
 			      find_router(mnl_nlmsg_get_payload_offset(message, size),
 					  mnl_nlmsg_get_payload_tail(message)),
 			      128);
@@ -346,7 +357,7 @@ static int on_route(const struct nlmsghdr *message, void *data)
 	     left >= (int)sizeof(*hop) && RTNH_OK(hop, left);
 	     left -= RTNH_ALIGN(hop->rtnh_len), hop = RTNH_NEXT(hop))
 		if (is_filtered(data, hop->rtnh_ifindex))
-			add_neighbour(data, OWN_ROUTER,
+			add_neighbour(data, OWN_ROUTER, hop->rtnh_ifindex,
 				      find_router(RTNH_DATA(hop), (char *)hop + hop->rtnh_len),
 				      128);
 	return MNL_CB_OK;
@@ -370,15 +381,41 @@ int neighbourhood_read(const char names[][IF_NAMESIZE], size_t name_count,
 	return 0;
 }
 
-int interface_watch_open(struct error *err)
+void neighbourhood_keep_while_down(struct neighbourhood *now, const struct neighbourhood *before,
+				   const struct interfaces *all)
+{
+	for (size_t i = 0; i < before->count; i++) {
+		struct neighbourhood_entry entry = before->entries[i];
+		const struct interface *interface = interfaces_by_index(all, entry.interface);
+
+		if (interface && !interface->is_running)
+			entry.kept_until_ns = monotonic_ns() + KEPT_AFTER_LINK_NS;
+		if (entry.kept_until_ns > monotonic_ns())
+			add_entry(now, &entry);
+	}
+}
+
+static int open_watch(uint32_t groups, struct error *err)
 {
 	CLEANUP(close)
 	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE);
-	struct sockaddr_nl address = { .nl_family = AF_NETLINK, .nl_groups = RTMGRP_LINK };
+	struct sockaddr_nl address = { .nl_family = AF_NETLINK, .nl_groups = groups };
 
 	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)))
 		return fail(err, errno, "cannot watch the interfaces: %m");
 	return take_fd(fd);
+}
+
+int interface_watch_open(struct error *err)
+{
+	return open_watch(RTMGRP_LINK, err);
+}
+
+int neighbourhood_watch_open(struct error *err)
+{
+	return open_watch(RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR |
+				  RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE,
+			  err);
 }
 
 /* The messages are discarded. The caller reads all interfaces again, so a lost one does no harm. */

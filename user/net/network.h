@@ -20,6 +20,7 @@ struct interface {
 	uint32_t mtu;
 	uint32_t xdp_program_id; /* or 0 */
 	bool xdp_generic;
+	bool is_running; /* It is up, and has a carrier. */
 	bool is_ethernet, is_vlan, is_bridge, is_bond, is_bond_member;
 	bool is_ip_only; /* Its frames start with an IP header, as those of tun and WireGuard do. */
 	bool filters_vlans;		     /* it is a bridge with VLAN filtering on */
@@ -63,6 +64,8 @@ struct neighbourhood {
 	struct neighbourhood_entry {
 		struct prefix prefix;
 		enum neighbourhood_kind kind;
+		int interface;		/* the index of the first that it was found on */
+		uint64_t kept_until_ns; /* see neighbourhood_keep_while_down() */
 	} * entries;
 	size_t count;
 };
@@ -70,6 +73,17 @@ struct neighbourhood {
 int neighbourhood_read(const char names[][IF_NAMESIZE], size_t name_count,
 		       struct neighbourhood *out, struct error *err);
 void cleanup_neighbourhood(struct neighbourhood *neighbourhood);
+
+/*
+ * A link that goes down loses its routes, and often its addresses, which a ban could keep from
+ * coming back. So this adds to @now the entries of @before whose interface is down, or was a minute
+ * ago.
+ */
+void neighbourhood_keep_while_down(struct neighbourhood *now, const struct neighbourhood *before,
+				   const struct interfaces *all);
+
+/* Like interface_watch_open(), but also for changes of addresses and routes. */
+int neighbourhood_watch_open(struct error *err);
 
 /* Returns a non-blocking socket that becomes readable when any interface changes. */
 int interface_watch_open(struct error *err);

@@ -20,7 +20,8 @@ local entries, log, expiry, hosts, digests = unpack(KEYS)
 local PAGE, LONGEST_NAME, LONGEST_RECORD, MOST_ENTRIES = 500, 200, 600, 2200000
 local HOUR = 3600000
 local KEYS_LAST, TOMBSTONES_LAST, HOST_COUNTS_FOR = 7 * 24 * HOUR, 365 * 24 * HOUR, 10000
-local LIFTED = '[headgate lifted]' -- as in entry.h
+local RESERVED, LIFTED = '[headgate ', '[headgate lifted]' -- as in entry.h
+local FOREVER = 2 ^ 49 -- An entry that expires after this was made to last forever.
 
 local call = redis.call
 local clock = call('TIME')
@@ -134,6 +135,13 @@ if backlog > 0 and room > 0 then
   backlog = #page == 2 * room and math.max(math.ceil(page[#page]) - 1, 0) or 0
 end
 
+-- A ban keeps the reason that came with its later end, unless that is empty. Trust stays a
+-- gateway's only while nobody else has given it.
+local function extended_text(name, text, old_text, is_longer)
+  if name:sub(1, 6) == 'trust ' then return text == old_text and text or '' end
+  return (old_text == '' or (is_longer and text ~= '')) and text or old_text
+end
+
 -- Store the host's changes. The answer echoes the winning entry for each name, so that the host has
 -- it in its mirror even if Redis loses it straight afterwards.
 local changed, refused, echoes, old_head = 0, 0, 0, head
@@ -142,6 +150,17 @@ for i = FIRST_CHANGE, #ARGV, 2 do
   local version, left, keep = struct.unpack('<ddd', ARGV[i + 1])
   local old_version, old_expires, old_keep, old_text = read(name)
   local was_live = old_version ~= nil and old_expires > now
+
+  -- A ban or trust comes with its time negated, and only extends an entry in force.
+  local only_extends, is_longer = left < 0, true
+  left = math.abs(left)
+  if only_extends and was_live and old_text:sub(1, #RESERVED) ~= RESERVED then
+    is_longer = old_expires < math.min(now + left, FOREVER)
+    if not is_longer then left, keep = old_expires - now, old_keep - now end
+    text = extended_text(name, text, old_text, is_longer)
+    -- This version loses, so the entry stays as it is.
+    if not is_longer and text == old_text then version = old_version end
+  end
 
   -- A new change has no version yet. It carries the negative of the highest one that its host has
   -- seen, and gets one above that.
@@ -152,7 +171,11 @@ for i = FIRST_CHANGE, #ARGV, 2 do
   if not old_version and count >= MOST_ENTRIES then
     refused = refused + 1
   elseif version > (old_version or 0) then
-    if was_live ~= (left > 0) or (was_live and old_text ~= text) then changed = changed + 1 end
+    if only_extends then
+      if is_longer then changed = changed + 1 end
+    elseif was_live ~= (left > 0) or (was_live and old_text ~= text) then
+      changed = changed + 1
+    end
     -- An ended entry is stored with expiry 0, so it stays ended if Redis's clock goes back.
     local expires = left > 0 and now + left or 0
     -- Positions follow the clock, so that changes after a failover come after the lost ones.

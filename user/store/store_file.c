@@ -30,6 +30,9 @@ static const char *const migrations[] = {
 	"CREATE TABLE added_rules (name TEXT NOT NULL, fleet INTEGER NOT NULL, rule TEXT NOT NULL,"
 	" after_rule TEXT NOT NULL, added_unix_us INTEGER NOT NULL, expires_unix_ms INTEGER,"
 	" PRIMARY KEY (name, fleet));",
+
+	/* Whether an older ban was made with --force is unknown, so it stays in force. */
+	"ALTER TABLE bans ADD COLUMN guarded INTEGER NOT NULL DEFAULT 0;",
 };
 
 #define STORE_VERSION ((int)ARRAY_SIZE(migrations))

@@ -2,6 +2,7 @@
 /* The commands `ban`, `unban`, `trust`, `untrust` and `list`. */
 #include <errno.h>
 #include <event2/buffer.h>
+#include <event2/http.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -18,12 +19,26 @@
 
 DEFINE_CLEANUP(struct evbuffer *, evbuffer_free)
 
-static int take_entry(const char *entry, void *prefixes, struct error *err)
+struct named_sources {
+	struct prefixes parsed;
+	json_t *texts;
+};
+
+/*
+ * Parsing here lets an error name its line. But the daemon gets the text as it was written, since
+ * only the daemon knows how much a bare IPv6 address stands for.
+ */
+static int take_entry(const char *entry, void *argument, struct error *err)
 {
-	return prefixes_add(prefixes, entry, err);
+	struct named_sources *sources = argument;
+	const int rc = prefixes_add(&sources->parsed, entry, err);
+
+	if (!rc)
+		json_array_append_new(sources->texts, json_string(entry));
+	return rc;
 }
 
-static int read_standard_input(struct prefixes *prefixes, struct error *err)
+static int read_standard_input(struct named_sources *sources, struct error *err)
 {
 	CLEANUP(evbuffer_free) struct evbuffer *input = evbuffer_new();
 	int got;
@@ -37,23 +52,20 @@ static int read_standard_input(struct prefixes *prefixes, struct error *err)
 		return fail(err, errno, "cannot read standard input: %m");
 	evbuffer_add(input, "", 1);
 	return lines_each_entry("standard input", (char *)evbuffer_pullup(input, -1),
-				evbuffer_get_length(input) - 1, take_entry, prefixes, err);
+				evbuffer_get_length(input) - 1, take_entry, sources, err);
 }
 
-/* The daemon parses the prefixes again. Parsing them here lets an error name its line. */
 static int add_prefixes(const struct invocation *invocation, json_t *body, struct error *err)
 {
-	CLEANUP(prefixes) struct prefixes prefixes = { 0 };
-	json_t *texts = json_array();
+	struct named_sources sources = { .texts = json_array() };
 	int rc = 0;
 
-	json_object_set_new(body, "prefixes", texts);
+	json_object_set_new(body, "prefixes", sources.texts);
 	for (int i = 0; !rc && i < invocation->argument_count; i++)
 		rc = strcmp(invocation->arguments[i], "-") ?
-			     prefixes_add(&prefixes, invocation->arguments[i], err) :
-			     read_standard_input(&prefixes, err);
-	for (size_t i = 0; !rc && i < prefixes.count; i++)
-		json_array_append_new(texts, json_string(prefix_text(&prefixes.items[i]).s));
+			     take_entry(invocation->arguments[i], &sources, err) :
+			     read_standard_input(&sources, err);
+	cleanup_prefixes(&sources.parsed);
 	return rc;
 }
 
@@ -86,7 +98,8 @@ static int change_ban_trust(const struct invocation *invocation, struct error *e
 			 ban_owner_check(option_value(invocation, "owner"), err) :
 			 0;
 
-	rc = rc ?: add_prefixes(invocation, body, err);
+	if (!rc && invocation->argument_count)
+		rc = add_prefixes(invocation, body, err);
 	rc = rc ?: client_call(&invocation->paths, &request, &result, err);
 	if (rc)
 		return rc;
@@ -95,6 +108,17 @@ static int change_ban_trust(const struct invocation *invocation, struct error *e
 	json_object_del(result, "warnings");
 	print_result(invocation, result, NULL);
 	return 0;
+}
+
+static int unban(const struct invocation *invocation, struct error *err)
+{
+	const bool all = option_value(invocation, "all");
+
+	if (all && (invocation->argument_count || !option_value(invocation, "owner")))
+		return usage_error(invocation, "--all takes --owner, and no prefix");
+	if (!all && !invocation->argument_count)
+		return usage_error(invocation, "name a prefix, or give --owner and --all");
+	return change_ban_trust(invocation, err);
 }
 
 #define ON_PREFIXES                                                                \
@@ -118,8 +142,11 @@ const struct command ban_command = {
 const struct command unban_command = {
 	.name = "unban",
 	.summary = "Lift the bans on exactly these prefixes, automatic ones too",
-	ON_PREFIXES,
+	.arguments = "[PREFIX...]",
+	.max_arguments = ANY_NUMBER,
+	.run = unban,
 	.options = { { "owner", 0, "NAME", "lift only this owner's ban (default: every ban)" },
+		     { "all", 0, NULL, "in place of prefixes: all of that owner's bans" },
 		     OPTION_FLEET,
 		     OPTION_JSON },
 };
@@ -161,29 +188,37 @@ static void print_entry(const json_t *entry, bool as_json, bool first)
 	/* An owner has no column of its own, so that scripts find the others where they were. */
 	const char *owner = member_text(entry, "owner"), *reason = member_text(entry, "reason");
 	CLEANUP(free)
-	char *remark = *owner ? xasprintf("[%s]%s%s", owner, *reason ? " " : "", reason) : NULL;
+	char *remark = xasprintf(
+		"%s%s%s%s", member_is_true(entry, "suspended") ? "(suspended) " : "",
+		*owner ? text_format("[%s]", owner).s : "", *owner && *reason ? " " : "", reason);
 
 	print_row(member_text(entry, "prefix"), member_text(entry, "origin"),
 		  json_is_null(left_s) ? "forever" :
 					 text_rough_time(json_integer_value(left_s) * NS_PER_S).s,
-		  remark ?: reason);
+		  remark);
 }
 
 /* Prints page by page, so that neither side holds a million entries. */
 static int list(const struct invocation *invocation, struct error *err)
 {
 	const char *what = invocation->arguments[0];
+	const char *owner = option_value(invocation, "owner");
+	CLEANUP(free) char *encoded_owner = evhttp_encode_uri(owner ?: "");
 	struct text cursor = { "0" };
 	size_t printed = 0;
 
 	if (strcmp(what, "bans") != 0 && strcmp(what, "trusted") != 0)
 		return usage_error(invocation, "there is no list \"%s\"", what);
+	if (owner && ban_owner_check(owner, err))
+		return -EINVAL;
 	for (bool first = true; *cursor.s && !ferror(stdout); first = false) {
-		struct text path = text_format("/v1/%s?cursor=%s", what, cursor.s);
+		CLEANUP(free)
+		char *path = xasprintf("/v1/%s?cursor=%s%s%s", what, cursor.s,
+				       owner ? "&owner=" : "", encoded_owner);
 		CLEANUP(json_decref) json_t *page = NULL;
 		const json_t *entry;
 		size_t i;
-		int rc = client_call(&invocation->paths, &(struct request){ .path = path.s }, &page,
+		int rc = client_call(&invocation->paths, &(struct request){ .path = path }, &page,
 				     err);
 
 		if (rc)
@@ -206,5 +241,5 @@ const struct command list_command = {
 	.min_arguments = 1,
 	.max_arguments = 1,
 	.run = list,
-	.options = { OPTION_JSON },
+	.options = { { "owner", 0, "NAME", "only the entries of this owner" }, OPTION_JSON },
 };

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Reads, checks and prints a rule's `ban`. */
+#include <string.h>
+
 #include "base/clock.h"
 #include "config/schema.h"
 
@@ -71,6 +73,31 @@ int read_ban(struct reader *reader, const struct node *value, void *object)
 			"up_to is shorter than the first ban, which is for %s; raise it, or lower `for`",
 			duration_text(rule->ban_for_ns).s);
 	return 0;
+}
+
+static bool has_same_match(const struct rule *first, const struct rule *second)
+{
+	CLEANUP(free) char *of_first = match_summary(&first->match);
+	CLEANUP(free) char *of_second = match_summary(&second->match);
+
+	return !first->match.from && !strcmp(of_first, of_second);
+}
+
+void ban_review(struct reader *reader, const struct node *node, const struct rule *rule)
+{
+	const struct config *config = reader->config;
+
+	if (!rule->ban_after || rule->action == ACTION_OBSERVE)
+		return;
+	for (size_t i = 0; i < config->rule_count; i++) {
+		const struct rule *earlier = &config->rules[i];
+
+		if (earlier->always == ALWAYS_DROP && earlier->action != ACTION_OBSERVE &&
+		    earlier->spare == SPARE_ESTABLISHED && has_same_match(earlier, rule))
+			return;
+	}
+	warn_at(reader, node_key(node, "ban"),
+		"this rule bans on packets that can be forged, so an attacker can get any address banned that is not trusted or in `allow`; remove `ban`, since the limit holds without it, or put a rule before it with the same `match`, `always: drop` and `spare: [established]`");
 }
 
 int write_ban(struct writer *writer, const void *object)

@@ -299,6 +299,7 @@ static int read_rule(struct reader *reader, const struct node *node, void *objec
 		return -EINVAL;
 	if ((rule.spare & SPARE_ESTABLISHED) && why_never_established(&rule.match))
 		warn_at(reader, node_key(node, "spare"), why_never_established(&rule.match));
+	ban_review(reader, node, &rule);
 	if (breaks_excepted_datagrams(&rule))
 		warn_at(reader, node_key(node, "match"),
 			"later fragments have no ports or payload to fit `not`, so this rule also drops large datagrams that it excepts; add `ports: 0-65535` beside `not` to leave those fragments alone");

@@ -60,7 +60,9 @@ void control_free(struct control *control);
 struct entry_change {
 	char name[ENTRY_NAME_SIZE];
 	char text[ENTRY_TEXT_SIZE];
-	int64_t lasts_ms; /* 0 lifts it */
+	int64_t lasts_ms;  /* 0 lifts it */
+	bool only_extends; /* an entry in force keeps its end if that is later, and loses no reason
+			    */
 };
 
 /* The changes of one command. There can be a million, so @get fetches them as they are sent. */

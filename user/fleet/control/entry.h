@@ -5,7 +5,7 @@
  *   name                      text
  *   ban PREFIX                the reason; or a stand-in, see owners.h
  *   ban PREFIX OWNER          the reason
- *   trust PREFIX
+ *   trust PREFIX              "gateway", if only gateways have given it
  *   set RULE KEY [PREFIX]     the value, and then the value in the issuing host's file
  *   rule NAME                 its order, the rule that it follows or "-", and the rule in YAML
  *   question ID               a question for every host; see questions.h
@@ -45,6 +45,8 @@ struct entry {
 	int64_t version;    /* usually the Unix time in microseconds at which Redis took it */
 	int64_t expires_ms; /* 0 if it was lifted, or had expired when it was read */
 	int64_t keep_ms;    /* it is kept until then, so that it still overrides older versions */
+
+	bool only_extends; /* of a change on its way to Redis; see struct entry_change */
 
 	/* The rest describes what this host knows of the entry, and is not sent to Redis. */
 	bool confirmed;	    /* Redis has it, as far as this host knows */

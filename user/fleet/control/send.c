@@ -153,6 +153,11 @@ static void entry_from_change(struct control *control, const struct entry_change
 	const int64_t now_ms = control_now_ms(control);
 
 	mirror_find(control->mirror, change->name, out);
+	/* Redis compares the ends itself, unless it may have lost this entry. Then it is sent
+	 * again. */
+	if (change->only_extends && !out->confirmed && out->expires_ms > now_ms + change->lasts_ms)
+		return;
+	out->only_extends = change->only_extends;
 	out->version = -MAX(out->version, owners_version_floor(control->mirror, change->name));
 	out->expires_ms = now_ms + change->lasts_ms;
 	if (!change->lasts_ms || may_miss_entries(control))

@@ -86,6 +86,8 @@ int control_wire_send(struct redis *redis, const struct control_request *request
 			(struct record){ (double)entry->version,
 					 (double)MAX(entry->expires_ms - request->now_ms, 0),
 					 (double)MAX(entry->keep_ms - request->now_ms, 0) };
+		if (entry->only_extends)
+			wires[i].record.left_ms = -fmax(wires[i].record.left_ms, 1);
 		memcpy(wires[i].text, entry->text, sizeof(wires[i].text));
 		*word++ = blob_of(entry->name);
 		*word++ = (struct blob){ &wires[i], sizeof(struct record) + strlen(wires[i].text) };

@@ -3,6 +3,7 @@
 
 #include <bpf/bpf.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/clock.h"
 #include "limit/tier_choice.h"
@@ -86,26 +87,47 @@ bool auto_ban_find(const struct dataplane *dataplane, const struct prefix *prefi
 	return found;
 }
 
-/* The record's key has no prefix length, so only a prefix of the rule's `per` may match. */
-static void forget_offence(const struct dataplane *dataplane, const struct hg_rule *rule,
-			   const struct prefix *prefix)
+/*
+ * Makes the key of @prefix's offence under @rule, or returns false if it can have none. The key has
+ * no prefix length, so only a prefix of the rule's `per` may match.
+ */
+static bool make_offence_key(const struct dataplane *dataplane, const struct hg_rule *rule,
+			     const struct prefix *prefix, struct hg_source_key *key)
 {
 	const struct hg_policy *policy = dataplane_policy(dataplane);
 	union hg_address source = { 0 };
 
 	if (!policy->ban_up_to_ns[rule - policy->rules] || !is_source_of_rule(rule, prefix))
-		return;
+		return false;
 	prefix_to_bytes(prefix, &source);
+	*key = hg_source_key(rule->tiers, prefix->family, &source);
+	return true;
+}
 
-	const struct hg_source_key key = hg_source_key(rule->tiers, prefix->family, &source);
+uint64_t auto_ban_began_ns(const struct dataplane *dataplane, const struct prefix *prefix)
+{
+	struct hg_ban_trust_entry ban;
+	struct hg_offence offence;
+	struct hg_source_key key;
+	uint64_t began_ns = UINT64_MAX;
 
-	bpf_map_delete_elem(dataplane->optional_tables[HG_OPTIONAL_OFFENCES], &key);
+	if (auto_ban_find(dataplane, prefix, &ban))
+		return ban.automatic.since_ns;
+	for_each_rule(rule, dataplane)
+	{
+		if (make_offence_key(dataplane, rule, prefix, &key) &&
+		    !bpf_map_lookup_elem(dataplane->optional_tables[HG_OPTIONAL_OFFENCES], &key,
+					 &offence))
+			began_ns = MIN(began_ns, offence.until_ns - offence.for_ns);
+	}
+	return began_ns;
 }
 
 bool auto_bans_lift(struct dataplane *dataplane, const struct prefix *prefix,
 		    struct hg_ban_trust_entry *out)
 {
 	const bool in_force = auto_ban_find(dataplane, prefix, out);
+	struct hg_source_key key;
 
 	if (in_force)
 		ban_trust_map_set(dataplane, TABLE_AUTO_BANNED, prefix, NULL);
@@ -114,7 +136,8 @@ bool auto_bans_lift(struct dataplane *dataplane, const struct prefix *prefix,
 		/* A ban is not in force while its rule only observes, but would be again. */
 		if (dataplane->ban_trust_tables[HG_AUTO_BANNED] >= 0)
 			rule_ban_remove(dataplane, rule, prefix);
-		forget_offence(dataplane, rule, prefix);
+		if (make_offence_key(dataplane, rule, prefix, &key))
+			bpf_map_delete_elem(dataplane->optional_tables[HG_OPTIONAL_OFFENCES], &key);
 	}
 	return in_force;
 }

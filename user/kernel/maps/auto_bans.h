@@ -26,6 +26,12 @@ bool auto_ban_find(const struct dataplane *dataplane, const struct prefix *prefi
 		   struct hg_ban_trust_entry *out);
 
 /*
+ * Returns when that ban began. If none is in force, it is the earliest that `up_to` remembers, or
+ * else UINT64_MAX.
+ */
+uint64_t auto_ban_began_ns(const struct dataplane *dataplane, const struct prefix *prefix);
+
+/*
  * Ends every automatic ban on exactly @prefix, and makes the next one start from `for` again,
  * even if the last has ended. Returns whether one was in force, and then that ban in @out.
  */

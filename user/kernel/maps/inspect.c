@@ -69,7 +69,7 @@ enum hg_cover inspect_trust(const struct dataplane *dataplane, const struct pref
 
 	if (read_ban_trust(&hash, &key) && hash.entry.expires_ns > now_ns)
 		return HG_COVER_WHOLE;
-	return hg_cover_in_trie(read_ban_trust, &trie, address->family, &wire, &now_ns);
+	return hg_cover_in_trie(read_ban_trust, &trie, address->family, &wire, &now_ns, false);
 }
 
 static union hg_address bucket_source(const struct hg_rule *rule, const struct flow *flow)

@@ -4,6 +4,7 @@
 #include <bpf/bpf.h>
 #include <sys/mman.h>
 
+#include "abi/sources/ban_trust.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "kernel/dataplane.h"
@@ -83,13 +84,13 @@ void undo_log_close(struct undo_log *log)
 }
 
 void undo_entry_set(struct undo_entry *entry, const struct prefix *prefix, uint64_t expires_ns,
-		    uint32_t digest)
+		    uint64_t firm_ns)
 {
 	prefix_to_bytes(prefix, entry->address);
 	entry->family = prefix->family;
 	entry->length = prefix->length;
 	entry->expires_ns = expires_ns;
-	entry->digest = digest;
+	entry->firm_until_s = hg_firm_seconds(firm_ns);
 	/* The state comes last, because the process may be killed between any two stores. */
 	__atomic_store_n(&entry->state, UNDO_WRITTEN, __ATOMIC_RELEASE);
 }

@@ -22,7 +22,7 @@ enum undo_state {
 struct undo_entry {
 	uint8_t address[16];
 	uint64_t expires_ns; /* the deadline before the change, or 0 if there was no entry */
-	uint32_t digest;
+	uint32_t firm_until_s;
 	uint8_t family, length;
 	uint8_t state; /* enum undo_state */
 	uint8_t unused;
@@ -55,7 +55,7 @@ void undo_log_remove(struct undo_log *log);
 /* Closes the log but leaves it pinned, for the next start. */
 void undo_log_close(struct undo_log *log);
 
-/* Records a prefix's old deadline and digest. Call it before they are overwritten. */
+/* Records a prefix's old deadlines. Call it before they are overwritten. */
 void undo_entry_set(struct undo_entry *entry, const struct prefix *prefix, uint64_t expires_ns,
-		    uint32_t digest);
+		    uint64_t firm_ns);
 struct prefix undo_entry_prefix(const struct undo_entry *entry);
