@@ -360,7 +360,7 @@ static void a_long_change_undoes_no_short_one_after_it(void **state)
 		run_short(CHANGE(one("10.0.0.2"), .kind = kind));
 		wait_for(&last);
 		assert_true(!first.rc && !last.rc);
-		assert_int_equal(hours_left(kind, "10.0.0.1"), last_lifts ? 1 : 48);
+		assert_int_equal(hours_left(kind, "10.0.0.1"), last_lifts ? 24 : 48);
 		assert_int_equal(hours_left(kind, "10.0.0.2"), 0);
 		assert_int_equal(hours_left(kind, "10.0.0.3"), last_lifts ? 0 : 48);
 		run(CHANGE(first_addresses(LONG_LIST), .kind = kind));
