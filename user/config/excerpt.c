@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "config/excerpt.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #include "config/schema.h"
@@ -138,6 +139,33 @@ static void place(struct arrangement *arrangement, const struct rule *rule)
 	}
 }
 
+static bool is_suggested(const struct inserted_rule *inserted, size_t count, const char *name)
+{
+	for (size_t i = 0; i < count; i++)
+		if (!strcmp(inserted[i].name, name))
+			return !*inserted[i].after && !fnmatch(SUGGESTED_RULE_NAMES, name, 0);
+	return false;
+}
+
+/* Moves each suggested rule behind the last `always: pass`, whose exemption it must keep. */
+static void yield_to_exemptions(struct config *config, const struct inserted_rule *inserted,
+				size_t count)
+{
+	size_t end = config->rule_count;
+
+	while (end && config->rules[end - 1].always != ALWAYS_PASS)
+		end--;
+	for (size_t i = end; i--;) {
+		const struct rule rule = config->rules[i];
+
+		if (!is_suggested(inserted, count, rule.name))
+			continue;
+		end--;
+		memmove(&config->rules[i], &config->rules[i + 1], (end - i) * sizeof(rule));
+		config->rules[end] = rule;
+	}
+}
+
 static void arrange(struct config *config, const struct config *file,
 		    const struct inserted_rule *inserted, size_t count)
 {
@@ -154,6 +182,7 @@ static void arrange(struct config *config, const struct config *file,
 		arrangement.placed |= 1ULL << i;
 		place(&arrangement, &parsed[i]);
 	}
+	yield_to_exemptions(config, inserted, count);
 }
 
 int config_with_rules(const struct config *file, const struct inserted_rule *rules, size_t count,

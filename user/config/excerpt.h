@@ -6,6 +6,9 @@
 
 #define EXCERPT_MAX_BYTES 65536
 
+/* `suggest` gives its rules such names. By default they come after every `always: pass`. */
+#define SUGGESTED_RULE_NAMES "flood-*-[0-9a-f][0-9a-f][0-9a-f][0-9a-f]"
+
 /*
  * These return a config that has only what @text says, checked against the other keys of @file.
  * @label stands for the path in messages.

@@ -1,13 +1,15 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The daemon's record of calm traffic: a sample of its last 24 calm hours. Only a calm second adds
- * to it or ages it, so an attack of any length leaves it as it was.
+ * to it or ages it, so an attack leaves it as it was. learning.h decides which seconds are calm.
  */
 #pragma once
 
 #include "floods/traffic.h"
 
 #define CALM_HOURS 24
+#define NEWEST_HOUR_SAMPLES 8192
+#define OLDER_HOUR_SAMPLES 512
 
 struct calm_hour {
 	struct traffic traffic;
@@ -26,9 +28,6 @@ struct calm_record calm_record_copy(const struct calm_record *record);
 /* Returns whether @record has enough to compare with. */
 bool calm_record_is_usable(const struct calm_record *record);
 
-/* Returns the rate above which traffic is a surge. That is infinite until the record is usable. */
-double calm_record_ceiling_per_s(const struct calm_record *record);
-
 /* Returns the mean rate of the busiest hour. */
 double calm_record_level_per_s(const struct calm_record *record);
 
@@ -37,9 +36,3 @@ void calm_record_add(struct calm_record *record, const struct traffic *second);
 
 /* Returns all hours as one traffic, which the caller frees. */
 struct traffic calm_record_traffic(const struct calm_record *record);
-
-/* Replaces the file in one step. */
-int calm_record_save(const struct calm_record *record, const char *path, struct error *err);
-
-/* Fills a zeroed @record. A file that does not exist leaves it so. */
-int calm_record_load(struct calm_record *record, const char *path, struct error *err);

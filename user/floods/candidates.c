@@ -6,7 +6,7 @@
 
 #include "floods/sources.h"
 
-#define LEAST_SHARE 0.03     /* of the excess, for a value to be proposed */
+#define LEAST_SHARE 0.5	     /* of the excess, for a value to be proposed */
 #define CONSTANT_SHARE 0.95  /* A payload's byte is constant if this many packets agree on it. */
 #define PATTERN_SAMPLES 1024 /* that a pattern is grown on */
 #define RANGE_CALM_WEIGHT 4
@@ -22,13 +22,13 @@ static struct candidate measure(struct condition condition, const struct selecti
 	struct candidate candidate = { .condition = condition };
 
 	for (size_t i = 0; i < now->count; i++) {
-		if (!condition_holds(&condition, &now->samples[i]->packet))
+		if (!condition_holds(&condition, now->samples[i]))
 			continue;
 		candidate.now_per_s += sample_per_s(now, now->samples[i]);
 		candidate.now_samples++;
 	}
 	for (size_t i = 0; i < calm->count; i++)
-		if (condition_holds(&condition, &calm->samples[i]->packet))
+		if (condition_holds(&condition, calm->samples[i]))
 			candidate.calm_per_s += sample_per_s(calm, calm->samples[i]);
 	return candidate;
 }
@@ -132,13 +132,24 @@ static void propose_range(struct search *search, enum field field)
 		propose(search, best);
 }
 
+/* Otherwise a destination would be chosen only for telling IPv4 from IPv6. */
+static bool has_sibling(const struct condition *destination, const struct selection *calm)
+{
+	for (size_t i = 0; i < calm->count; i++)
+		if (calm->samples[i]->packet.headers.family == destination->family &&
+		    !condition_holds(destination, calm->samples[i]))
+			return true;
+	return false;
+}
+
 static void propose_destinations(struct search *search)
 {
 	CLEANUP(address_groups)
 	struct address_groups groups = group_addresses(search->now, BY_DESTINATION_ADDRESS);
 
 	for (size_t i = 0; i < groups.count && groups.items[i].per_s >= search->least_per_s; i++)
-		propose(search, groups.items[i].prefix);
+		if (has_sibling(&groups.items[i].prefix, search->calm))
+			propose(search, groups.items[i].prefix);
 }
 
 /* Returns the share of @fitting that has its commonest byte at @offset, and gives that byte. */
@@ -219,7 +230,8 @@ struct candidates find_candidates(const struct signature *signature, const struc
 				 .calm = calm,
 				 .least_per_s = (now->per_s - calm->per_s) * LEAST_SHARE };
 
-	for (enum field field = 0; search.least_per_s > 0 && field < FIELD_SOURCE; field++) {
+	for (enum field field = FIELD_FRAGMENT; search.least_per_s > 0 && field < FIELD_SOURCE;
+	     field++) {
 		if (signature_find(signature, field))
 			continue;
 		if (field == FIELD_PAYLOAD)

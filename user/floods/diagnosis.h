@@ -1,30 +1,34 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Compares traffic now with calm traffic, and finds the floods in the excess. docs/suggest.md has
- * the method.
+ * Compares traffic now with calm traffic, service by service. docs/suggest.md has the method.
  *
- *   traffic.h      the two samples
- *   diagnosis.c    goes from service to service, and tells floods from crowds and from noise
- *   refine.h       finds a flood's signature (signature.h), among the conditions of candidates.h
- *   remedy.h       chooses the rule
- *   report.h       prints it
- *   live.h         feeds all this in the daemon, which keeps a calm_record.h
+ *   traffic.h    the two samples
+ *   service.h    finds the service with the largest excess
+ *   remedy.h     chooses its rule, by how its sources behave (flows.h, sources.h)
+ *   refine.h     narrows the rule to a signature (signature.h), with conditions from candidates.h
+ *   harm.h       tries the rule on calm traffic
+ *   in_force.h   takes the rules in force into account
+ *   report.h     prints it all
+ *   live.h       feeds this in the daemon, which keeps a calm_record.h
  */
 #pragma once
 
 #include "floods/remedy.h"
 
-#define MAX_FINDINGS 16
+#define MAX_FINDINGS 12
 
 struct diagnosis {
-	struct finding *findings; /* in the order that their rules must have */
+	struct finding findings[MAX_FINDINGS]; /* the largest excess first */
 	size_t count;
-	double now_per_s, calm_per_s;
-	struct signature
-		most_grown; /* the service with the largest excess; empty if none has one */
+	double arriving_per_s, passing_per_s, calm_per_s;
+	double calm_seconds;
+	size_t calm_samples;
 };
 
-void cleanup_diagnosis(struct diagnosis *diagnosis);
-
-/* Each traffic must cover some time. Any thread may run this. */
+/* Each traffic that has samples must cover some time. Any thread may run this. */
 struct diagnosis diagnose(const struct traffic *now, const struct traffic *calm);
+
+bool diagnosis_has_rule(const struct diagnosis *diagnosis);
+
+/* Returns whether there is a rule, or a flood that is contained already. */
+bool diagnosis_has_flood(const struct diagnosis *diagnosis);

@@ -10,7 +10,9 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/worker.h"
-#include "floods/calm_record.h"
+#include "floods/calm_file.h"
+#include "floods/in_force.h"
+#include "floods/learning.h"
 #include "floods/report.h"
 #include "floods/sources.h"
 
@@ -19,6 +21,7 @@
 #define SHORTEST_ROUND_S 0.25
 #define LONGEST_SAVE_GAP_S 600
 #define MAX_QUESTIONS 4
+#define CALM_SHED_SHARE 0.1 /* of what passes, that shared budgets may refuse in a calm second */
 
 struct round {
 	struct traffic passed, refused;
@@ -26,15 +29,15 @@ struct round {
 	uint64_t start_ns;
 };
 
-/* One `suggest --live`, with copies of all that its thread reads. */
+/* One `suggest --live`, or one review of a surge, with copies of all that its thread reads. */
 struct question {
 	LIST_ENTRY(question) list;
 	struct live_advice *live;
 	struct worker *worker;
-	struct api_call *call;
+	struct api_call *call; /* NULL in a review */
 	struct traffic now, calm;
 	bool enforce;
-	json_t *reply;
+	struct diagnosis diagnosis;
 };
 
 struct live_advice {
@@ -46,6 +49,7 @@ struct live_advice {
 	size_t question_count;
 
 	struct calm_record record;
+	struct learning learning;
 	char *path;
 	double saved_s; /* the record's watched_seconds at the last save */
 	struct worker *saver;
@@ -89,9 +93,19 @@ static void on_sample(const struct hg_sample *sample, void *argument)
 		return;
 
 	const struct hg_rule *rule = sample_rule(dataplane_policy(live->options.dataplane), sample);
-	const struct packet_sample kept = { packet_facts_of(&sample->headers, sample->head,
-							    sample->head_bytes),
-					    (float)sample->weight, round->start_ns / NS_PER_S };
+
+	/* A suggested rule comes after every `always: pass`. */
+	if (rule && (rule->flags & HG_RULE_ALWAYS) && !sample->exceeded &&
+	    !(rule->flags & HG_RULE_DROP_OBSERVED))
+		return;
+
+	const struct packet_sample kept = {
+		.packet = packet_facts_of(&sample->headers, sample->head, sample->head_bytes),
+		.weight = (float)sample->weight,
+		.time_ms = sample->time_ns / NS_PER_MS,
+		.treatment = sample->verdict == HG_PASS ? TREATED_FREELY : TREATED_REFUSED,
+		.reason = sample->reason,
+	};
 
 	traffic_add(sample->verdict == HG_PASS ? &round->passed : &round->refused, &kept);
 	if (sample->verdict != HG_PASS && rule && !(rule->flags & HG_RULE_ALWAYS) &&
@@ -99,12 +113,12 @@ static void on_sample(const struct hg_sample *sample, void *argument)
 		round->shed_packets += sample->weight;
 }
 
-/* What passes a shared budget while it is spent is mostly the flood. */
-static bool is_calm(const struct live_advice *live, const struct round *round)
+/* What passes a shared budget while it is spent is mostly the flood, so that has no rate. */
+static double passing_per_s(const struct round *round)
 {
-	return round->shed_packets <= round->passed.packets / 10 &&
-	       round->passed.packets <=
-		       calm_record_ceiling_per_s(&live->record) * round->passed.seconds;
+	if (round->shed_packets > CALM_SHED_SHARE * round->passed.packets)
+		return INFINITY;
+	return round->passed.packets / fmax(round->passed.seconds, SHORTEST_ROUND_S);
 }
 
 static void remember(struct live_advice *live, struct traffic *second)
@@ -122,7 +136,7 @@ static void save(void *argument)
 	struct live_advice *live = argument;
 
 	live->save_problem = (struct error){ "" };
-	calm_record_save(&live->being_saved, live->path, &live->save_problem);
+	calm_file_save(&live->being_saved, live->path, &live->save_problem);
 }
 
 static void on_saved(void *argument)
@@ -160,31 +174,13 @@ static void forget(struct live_advice *live)
 	finish_saving(live);
 	cleanup_calm_record(&live->record);
 	live->record = (struct calm_record){ 0 };
+	live->learning = (struct learning){ 0 };
 	live->saved_s = 0;
 	for (size_t i = 0; i < ROUNDS; i++) {
 		cleanup_round(&live->rounds[i]);
 		live->rounds[i] = new_round();
 	}
 	unlink(live->path);
-}
-
-/* A flood may have begun late in a round, so the next one must be calm too. */
-static void on_timer(evutil_socket_t fd, short what, void *argument)
-{
-	struct live_advice *live = argument;
-	struct round *oldest = &live->rounds[ROUNDS - 1];
-
-	if (live->options.rules->file->sampling_off)
-		return forget(live);
-	sampling_drain(live->options.sampling);
-	time_round(live->rounds);
-	if (oldest->passed.seconds >= SHORTEST_ROUND_S && is_calm(live, oldest) &&
-	    is_calm(live, oldest - 1))
-		remember(live, &oldest->passed);
-	cleanup_round(oldest);
-	memmove(&live->rounds[1], &live->rounds[0], (ROUNDS - 1) * sizeof(*oldest));
-	live->rounds[0] = new_round();
-	save_if_grown(live, false);
 }
 
 static double rate_of(const struct round *round)
@@ -220,19 +216,98 @@ static void think(void *argument)
 {
 	struct question *question = argument;
 
-	question->reply = report_floods(&question->now, &question->calm, question->enforce);
+	question->diagnosis = diagnose(&question->now, &question->calm);
+}
+
+static void reply(struct question *question)
+{
+	const struct live_advice *live = question->live;
+	struct diagnosis *diagnosis = &question->diagnosis;
+	struct error err;
+
+	if (!calm_record_is_usable(&live->record) && !diagnosis_has_flood(diagnosis)) {
+		const int rc = fail(
+			&err, EBUSY,
+			"there is no record of calm traffic yet, so too little to judge by; that takes ten seconds of ordinary traffic, and until then `headgate top --by port` shows the traffic now");
+
+		return api_finish(question->call, rc, &err);
+	}
+	respect_rules_in_force(diagnosis, live->options.rules->ruleset->config,
+			       dataplane_policy(live->options.dataplane));
+	question->call->reply = report_floods(diagnosis, question->enforce);
+	api_finish(question->call, 0, NULL);
+}
+
+static void end_question(struct question *question)
+{
+	LIST_REMOVE(question, list);
+	question->live->question_count--;
+	cleanup_traffic(&question->now);
+	cleanup_traffic(&question->calm);
+	free(question);
 }
 
 static void answer(void *argument)
 {
-	CLEANUP(free) struct question *question = argument;
+	struct question *question = argument;
+	struct live_advice *live = question->live;
+	const struct diagnosis *diagnosis = &question->diagnosis;
 
-	LIST_REMOVE(question, list);
-	question->live->question_count--;
-	question->call->reply = question->reply;
-	api_finish(question->call, 0, NULL);
-	cleanup_traffic(&question->now);
-	cleanup_traffic(&question->calm);
+	if (question->call)
+		reply(question);
+	else
+		learning_take_review(&live->learning, &live->record, diagnosis->passing_per_s,
+				     diagnosis_has_rule(diagnosis));
+	end_question(question);
+}
+
+static void ask(struct live_advice *live, struct api_call *call, bool enforce)
+{
+	struct question *question = xcalloc(1, sizeof(*question));
+
+	*question = (struct question){ .live = live,
+				       .call = call,
+				       .now = recent_traffic(live),
+				       .calm = calm_record_traffic(&live->record),
+				       .enforce = enforce };
+	note_shared_budgets(&question->now, live->options.rules->ruleset->config,
+			    dataplane_policy(live->options.dataplane));
+	LIST_INSERT_HEAD(&live->questions, question, list);
+	live->question_count++;
+	question->worker = worker_start(live->options.events, think, answer, question);
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *argument)
+{
+	struct live_advice *live = argument;
+	struct round *oldest = &live->rounds[ROUNDS - 1];
+
+	if (live->options.rules->file->sampling_off)
+		return forget(live);
+	sampling_drain(live->options.sampling);
+	time_round(live->rounds);
+
+	/* A flood may have begun late in a round, so the next one must be calm too. */
+	const double per_s = fmax(passing_per_s(oldest), passing_per_s(oldest - 1));
+
+	if (oldest->passed.seconds >= SHORTEST_ROUND_S &&
+	    learning_is_calm(&live->learning, &live->record, per_s))
+		remember(live, &oldest->passed);
+	switch (learning_tick(&live->learning, &live->record, passing_per_s(live->rounds))) {
+	case LEARNING_START_AGAIN:
+		log_info("traffic has fallen, so the young record of calm traffic starts again");
+		return forget(live);
+	case LEARNING_REVIEW:
+		if (!live->question_count)
+			ask(live, NULL, false);
+		break;
+	case LEARNING_GO_ON:
+		break;
+	}
+	cleanup_round(oldest);
+	memmove(&live->rounds[1], &live->rounds[0], (ROUNDS - 1) * sizeof(*oldest));
+	live->rounds[0] = new_round();
+	save_if_grown(live, false);
 }
 
 static int get_suggest(struct api_call *call, struct error *err)
@@ -246,24 +321,10 @@ static int get_suggest(struct api_call *call, struct error *err)
 		return fail(
 			err, EBUSY,
 			"the file has `sampling: off`, so there is no record of calm traffic; `headgate top --by port` shows the traffic now");
-	if (!calm_record_is_usable(&live->record))
-		return fail(
-			err, EBUSY,
-			"there is no record of calm traffic yet; that takes ten seconds of ordinary traffic, and until then `headgate top --by port` shows the traffic now");
 	if (live->question_count == MAX_QUESTIONS)
 		return fail(err, EBUSY, "%d others are waiting for advice; try again",
 			    MAX_QUESTIONS);
-
-	struct question *question = xcalloc(1, sizeof(*question));
-
-	*question = (struct question){ .live = live,
-				       .call = call,
-				       .now = recent_traffic(live),
-				       .calm = calm_record_traffic(&live->record),
-				       .enforce = enforce };
-	LIST_INSERT_HEAD(&live->questions, question, list);
-	live->question_count++;
-	question->worker = worker_start(live->options.events, think, answer, question);
+	ask(live, call, enforce);
 	return API_LATER;
 }
 
@@ -304,8 +365,8 @@ void live_advice_start(struct live_advice *live)
 {
 	struct error err;
 
-	if (calm_record_load(&live->record, live->path, &err))
-		log_warning("%s; the record of calm traffic starts again", err.text);
+	if (calm_file_load(&live->record, live->path, &err))
+		log_warning("%s", err.text);
 	live->saved_s = live->record.watched_seconds;
 	for (size_t i = 0; i < ROUNDS; i++)
 		live->rounds[i] = new_round();
@@ -315,13 +376,18 @@ void live_advice_start(struct live_advice *live)
 
 void live_advice_close(struct live_advice *live)
 {
+	struct error err;
+
 	if (!live)
 		return;
 	for (struct question *question = LIST_FIRST(&live->questions), *next; question;
 	     question = next) {
 		next = LIST_NEXT(question, list);
 		worker_cancel(question->worker);
-		answer(question);
+		if (question->call)
+			api_finish(question->call, fail(&err, EBUSY, "the daemon is stopping"),
+				   &err);
+		end_question(question);
 	}
 	sampling_unlisten(live->options.sampling, live);
 	finish_saving(live);

@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: MIT */
-/* The result of `suggest --baseline` and `suggest --live`. docs/api.md describes the members. */
+/* The result of `suggest --baseline` and `suggest --live`. docs/suggest.md describes the members.
+ */
 #pragma once
 
 #include "base/json.h"
-#include "floods/traffic.h"
+#include "floods/diagnosis.h"
 
 /*
- * Returns the advice, whose member "yaml" is a rules file. Unless @enforce, its rules only observe.
+ * Returns the advice, whose member "yaml" is a rules file that fits a screen of 80 by 24. Unless
+ * @enforce, its rules only observe.
  */
-json_t *report_floods(const struct traffic *now, const struct traffic *calm, bool enforce);
+json_t *report_floods(const struct diagnosis *diagnosis, bool enforce);

@@ -33,6 +33,8 @@ int field_value(enum field field, const struct packet_facts *packet)
 	switch (field) {
 	case FIELD_PROTO:
 		return protocol_value(headers);
+	case FIELD_NEW:
+		return !!(headers->traits & HG_TRAIT_NEW);
 	case FIELD_FRAGMENT:
 		return headers->traits & HG_TRAIT_FRAGMENT ? 1 : -1;
 	case FIELD_PORT:
@@ -69,10 +71,14 @@ struct condition condition_of_prefix(enum field field, enum hg_family family,
 	return condition;
 }
 
-bool condition_holds(const struct condition *condition, const struct packet_facts *packet)
+bool condition_holds(const struct condition *condition, const struct packet_sample *sample)
 {
+	const struct packet_facts *packet = &sample->packet;
 	const struct hg_headers *headers = &packet->headers;
 
+	if (condition->field == FIELD_PAYLOAD && sample->payload_is_lost)
+		return has_ports(headers) &&
+		       condition->offset + condition->length <= payload_bytes(headers);
 	if (condition->field == FIELD_PAYLOAD)
 		return condition->offset + condition->length <= packet->payload_bytes &&
 		       !memcmp(packet->payload.bytes + condition->offset, condition->bytes,
@@ -103,6 +109,13 @@ const struct condition *signature_find(const struct signature *signature, enum f
 	return NULL;
 }
 
+int signature_value(const struct signature *signature, enum field field)
+{
+	const struct condition *condition = signature_find(signature, field);
+
+	return condition && condition->first == condition->last ? (int)condition->first : -1;
+}
+
 struct signature signature_without(const struct signature *signature, enum field field)
 {
 	struct signature rest = { 0 };
@@ -113,17 +126,12 @@ struct signature signature_without(const struct signature *signature, enum field
 	return rest;
 }
 
-static bool signature_fits(const struct signature *signature, const struct packet_facts *packet)
+static bool signature_fits(const struct signature *signature, const struct packet_sample *sample)
 {
-	unsigned int asked = 0, met = 0;
-
-	for (size_t i = 0; i < signature->count; i++) {
-		const struct condition *condition = &signature->conditions[i];
-
-		asked |= 1U << condition->field;
-		met |= (unsigned int)condition_holds(condition, packet) << condition->field;
-	}
-	return asked == met;
+	for (size_t i = 0; i < signature->count; i++)
+		if (!condition_holds(&signature->conditions[i], sample))
+			return false;
+	return true;
 }
 
 struct selection select_fitting(const struct selection *from, const struct signature *signature)
@@ -131,7 +139,7 @@ struct selection select_fitting(const struct selection *from, const struct signa
 	struct selection fitting = { .traffic = from->traffic };
 
 	for (size_t i = 0; i < from->count; i++)
-		if (signature_fits(signature, &from->samples[i]->packet))
+		if (signature_fits(signature, from->samples[i]))
 			selection_add(&fitting, from->samples[i]);
 	return fitting;
 }
@@ -143,47 +151,46 @@ struct selection take_fitting(struct selection *from, const struct signature *si
 	struct selection fitting = { .traffic = all.traffic };
 
 	for (size_t i = 0; i < all.count; i++)
-		selection_add(signature_fits(signature, &all.samples[i]->packet) ? &fitting : from,
+		selection_add(signature_fits(signature, all.samples[i]) ? &fitting : from,
 			      all.samples[i]);
 	return fitting;
 }
 
 /* A match, with room for all that it points to. */
 struct roomy_match {
-	struct match match;
-	struct span spans[FIELD_COUNT][SIGNATURE_MAX_CONDITIONS];
-	struct pattern patterns[SIGNATURE_MAX_CONDITIONS];
-	struct range ranges[FIELD_COUNT][SIGNATURE_MAX_CONDITIONS];
-	struct list lists[FIELD_COUNT];
+	struct match match, excepted;
+	struct span spans[FIELD_COUNT];
+	struct pattern pattern;
+	struct range destination;
+	struct list destinations;
 	struct list_part inline_part;
 };
 
 static void add_span(struct roomy_match *room, struct spans *spans,
 		     const struct condition *condition)
 {
-	spans->items = room->spans[condition->field];
-	spans->items[spans->count++] = (struct span){ condition->first, condition->last };
+	*spans = (struct spans){ &room->spans[condition->field], 1 };
+	*spans->items = (struct span){ condition->first, condition->last };
 }
 
 static void add_pattern(struct roomy_match *room, const struct condition *condition)
 {
-	struct pattern *pattern = &room->patterns[room->match.payload.count++];
-
-	room->match.payload.items = room->patterns;
-	*pattern = (struct pattern){ .length = condition->length, .offset = condition->offset };
-	memcpy(pattern->bytes, condition->bytes, condition->length);
+	room->match.payload = (struct patterns){ &room->pattern, 1 };
+	room->pattern =
+		(struct pattern){ .length = condition->length, .offset = condition->offset };
+	memcpy(room->pattern.bytes, condition->bytes, condition->length);
 }
 
-static const struct list *add_prefix(struct roomy_match *room, const struct condition *condition)
+static void add_destination(struct roomy_match *room, const struct condition *condition)
 {
 	const struct prefix prefix =
 		prefix_from_bytes(condition->family, condition->bytes, condition->bits);
-	struct list *list = &room->lists[condition->field];
 
-	list->ranges = room->ranges[condition->field];
-	list->ranges[list->count++] = prefix_range(&prefix);
-	list->parts = &room->inline_part;
-	return list;
+	room->destination = prefix_range(&prefix);
+	room->destinations = (struct list){ .ranges = &room->destination,
+					    .count = 1,
+					    .parts = &room->inline_part };
+	room->match.to = &room->destinations;
 }
 
 static void add_to_match(struct roomy_match *room, const struct condition *condition)
@@ -193,6 +200,9 @@ static void add_to_match(struct roomy_match *room, const struct condition *condi
 	switch (condition->field) {
 	case FIELD_PROTO:
 		return match_only_protocol(match, condition->first);
+	case FIELD_NEW:
+		(condition->first ? match : &room->excepted)->only_new = true;
+		return;
 	case FIELD_FRAGMENT:
 		match->only_fragments = true;
 		return;
@@ -216,32 +226,23 @@ static void add_to_match(struct roomy_match *room, const struct condition *condi
 	case FIELD_PAYLOAD:
 		return add_pattern(room, condition);
 	case FIELD_DESTINATION:
-		match->to = add_prefix(room, condition);
-		return;
+		return add_destination(room, condition);
 	case FIELD_SOURCE:
-		match->from = add_prefix(room, condition);
-		return;
 	case FIELD_COUNT:
 		break;
 	}
 }
 
-static int by_bytes_and_value(const void *left, const void *right)
+char *signature_text(const struct signature *signature, const struct list *exempt)
 {
-	const struct condition *a = left, *b = right;
+	struct roomy_match room = { 0 };
 
-	return COMPARE(a->first, b->first) ?: memcmp(a, b, sizeof(*a));
-}
-
-char *signature_text(const struct signature *signature)
-{
-	CLEANUP(free) struct roomy_match *room = xcalloc(1, sizeof(*room));
-	struct signature sorted = *signature;
-
-	/* A rule is named after its match, so that must not depend on the order of the findings. */
-	qsort(sorted.conditions, sorted.count, sizeof(*sorted.conditions), by_bytes_and_value);
-	match_everything(&room->match);
-	for (size_t i = 0; i < sorted.count; i++)
-		add_to_match(room, &sorted.conditions[i]);
-	return match_text(&room->match);
+	match_everything(&room.match);
+	match_everything(&room.excepted);
+	for (size_t i = 0; i < signature->count; i++)
+		add_to_match(&room, &signature->conditions[i]);
+	room.excepted.from = exempt;
+	if (exempt || room.excepted.only_new)
+		room.match.excepted = &room.excepted;
+	return match_text(&room.match);
 }

@@ -4,7 +4,6 @@
 
 #include "floods/traffic.h"
 
-#define SIGNATURE_MAX_CONDITIONS 24
 #define CONDITION_BYTES 16
 #define FIELD_VALUES 65536
 #define ICMP_NAMED 256 /* A named ICMP type has this value, plus the number of its name's bit. */
@@ -12,6 +11,7 @@
 enum field {
 	/* These have a number. */
 	FIELD_PROTO,
+	FIELD_NEW,
 	FIELD_FRAGMENT,
 	FIELD_PORT,
 	FIELD_SOURCE_PORT,
@@ -22,7 +22,7 @@ enum field {
 
 	FIELD_PAYLOAD,
 	FIELD_DESTINATION,
-	FIELD_SOURCE,
+	FIELD_SOURCE, /* It may be forged, so no signature has it. */
 	FIELD_COUNT,
 };
 
@@ -46,9 +46,9 @@ struct condition {
 	uint8_t bytes[CONDITION_BYTES];
 };
 
-/* A packet fits if, for each field that has conditions, it meets one of them. */
+/* A packet fits if it meets every condition. No two are on the same field. */
 struct signature {
-	struct condition conditions[SIGNATURE_MAX_CONDITIONS];
+	struct condition conditions[FIELD_COUNT];
 	size_t count;
 };
 
@@ -58,13 +58,15 @@ int field_value(enum field field, const struct packet_facts *packet);
 struct condition condition_of_value(enum field field, uint32_t value);
 struct condition condition_of_prefix(enum field field, enum hg_family family,
 				     const union hg_address *address, uint32_t bits);
-bool condition_holds(const struct condition *condition, const struct packet_facts *packet);
+bool condition_holds(const struct condition *condition, const struct packet_sample *sample);
 
-/* The signature must have room. */
 void signature_add(struct signature *signature, struct condition condition);
 
-/* Returns the first condition on @field, or NULL. */
+/* Returns the condition on @field, or NULL. */
 const struct condition *signature_find(const struct signature *signature, enum field field);
+
+/* Returns the one value that @field must have, or -1 if it may have several. */
+int signature_value(const struct signature *signature, enum field field);
 struct signature signature_without(const struct signature *signature, enum field field);
 
 /* Returns the samples of @from that fit. The caller frees the result. */
@@ -73,5 +75,8 @@ struct selection select_fitting(const struct selection *from, const struct signa
 /* Like select_fitting(), but also removes them from @from. */
 struct selection take_fitting(struct selection *from, const struct signature *signature);
 
-/* Returns the signature as a `match` on one line, which the caller frees. */
-char *signature_text(const struct signature *signature);
+/*
+ * Returns the signature as a `match` on one line, which the caller frees. Unless @exempt is NULL,
+ * the match leaves out those sources, and the signature must not ask for packets that are not new.
+ */
+char *signature_text(const struct signature *signature, const struct list *exempt);

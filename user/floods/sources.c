@@ -10,7 +10,6 @@
 static const uint8_t source_bits[][HG_ADDRESS_KINDS] = {
 	[BY_SOURCE_ADDRESS] = { 32, 64, 128 },
 	[BY_SOURCE_NETWORK] = { 24, 48, 120 },
-	[BY_SOURCE_REGION] = { 16, 32, 112 },
 };
 
 void cleanup_address_groups(struct address_groups *groups)
@@ -66,7 +65,7 @@ struct address_groups group_addresses(const struct selection *selection,
 		const struct packet_sample *sample = selection->samples[i];
 
 		keyed[i] = (struct keyed){ prefix_under(grouping, &sample->packet.headers),
-					   sample->second, sample->weight };
+					   sample->time_ms / MS_PER_S, sample->weight };
 	}
 	qsort(keyed, selection->count, sizeof(*keyed), by_prefix_and_second);
 	for (size_t first = 0, end = 0; first < selection->count; first = end) {

@@ -7,7 +7,6 @@
 enum address_grouping {
 	BY_SOURCE_ADDRESS, /* /32 and /64 */
 	BY_SOURCE_NETWORK, /* /24 and /48 */
-	BY_SOURCE_REGION,  /* /16 and /32 */
 	BY_DESTINATION_ADDRESS,
 	BY_NO_ADDRESS, /* All packets form one group. */
 };

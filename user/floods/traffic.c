@@ -81,3 +81,13 @@ struct selection selection_of_all(const struct traffic *traffic)
 		selection_add(&all, &traffic->samples[i]);
 	return all;
 }
+
+struct selection select_treated(const struct selection *from, enum treatment harshest)
+{
+	struct selection chosen = { .traffic = from->traffic };
+
+	for (size_t i = 0; i < from->count; i++)
+		if (from->samples[i]->treatment <= harshest)
+			selection_add(&chosen, from->samples[i]);
+	return chosen;
+}

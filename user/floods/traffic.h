@@ -5,14 +5,24 @@
 #include "base/memory.h"
 #include "compile/fit.h"
 
-/* calm.samples stores these as they are, so a new layout takes a new version of that file. */
-struct packet_sample {
-	struct packet_facts packet;
-	float weight;	 /* the packets that it stands for */
-	uint32_t second; /* in which it came, on any one clock */
+#define MS_PER_S 1000
+
+/* What the rules in force did with a packet. */
+enum treatment {
+	TREATED_FREELY,
+	TREATED_AS_SEEN,  /* It went around a shared budget that spares `seen`. */
+	TREATED_BUDGETED, /* It passed a shared budget that is refusing its like. */
+	TREATED_REFUSED,
 };
 
-_Static_assert(sizeof(struct packet_sample) == 200, "stored layout");
+struct packet_sample {
+	struct packet_facts packet;
+	float weight;	      /* the packets that it stands for */
+	uint32_t time_ms;     /* on any one clock */
+	uint8_t treatment;    /* enum treatment */
+	uint8_t reason;	      /* as in struct hg_sample */
+	bool payload_is_lost; /* It was read from disk, so it might have had any payload. */
+};
 
 /* It starts zeroed but for @capacity. */
 struct traffic {
@@ -50,6 +60,9 @@ struct selection {
 void cleanup_selection(struct selection *selection);
 struct selection selection_of_all(const struct traffic *traffic);
 void selection_add(struct selection *selection, const struct packet_sample *sample);
+
+/* Returns the samples that were treated no more harshly than @harshest. */
+struct selection select_treated(const struct selection *from, enum treatment harshest);
 
 /* Returns the packets a second that @sample stands for. */
 static inline double sample_per_s(const struct selection *selection,

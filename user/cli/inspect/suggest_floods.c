@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -47,9 +48,10 @@ static int on_frame(const struct frame *frame, void *argument, struct error *err
 	reading->last_ns = frame->time_ns;
 	traffic_add(reading->traffic,
 		    &(struct packet_sample){
-			    packet_facts_of(&headers, frame->head,
-					    MIN(frame->head_bytes, reading->kept_bytes)),
-			    1, (frame->time_ns - reading->first_ns) / NS_PER_S });
+			    .packet = packet_facts_of(&headers, frame->head,
+						      MIN(frame->head_bytes, reading->kept_bytes)),
+			    .weight = 1,
+			    .time_ms = (frame->time_ns - reading->first_ns) / NS_PER_MS });
 	return 0;
 }
 
@@ -73,14 +75,16 @@ static void render(const json_t *advice)
 	fputs(member_text(advice, "yaml"), stdout);
 }
 
-/* The comments vanish down a pipe to `rule add`, so the reason for no rules is also logged. */
+/* The comments vanish down a pipe to `rule add`, so the verdict is also logged. */
 static void print_advice(const struct invocation *invocation, const json_t *advice)
 {
+	struct stat output;
+
 	print_result(invocation, advice, render);
-	if (!invocation->json && !json_array_size(json_object_get(advice, "rules")) &&
-	    !isatty(STDOUT_FILENO))
-		log_info(
-			"nothing tells this traffic apart from calm traffic, so there are no rules");
+	fflush(stdout);
+	if (!invocation->json && option_value(invocation, "enforce") &&
+	    !fstat(STDOUT_FILENO, &output) && S_ISFIFO(output.st_mode))
+		log_info("%s", member_text(advice, "verdict"));
 }
 
 int suggest_against_baseline(const struct invocation *invocation, struct error *err)
@@ -114,8 +118,9 @@ int suggest_against_baseline(const struct invocation *invocation, struct error *
 	if (rc)
 		return rc;
 
+	const struct diagnosis diagnosis = diagnose(&now, &calm);
 	CLEANUP(json_decref)
-	json_t *advice = report_floods(&now, &calm, option_value(invocation, "enforce"));
+	json_t *advice = report_floods(&diagnosis, option_value(invocation, "enforce"));
 
 	print_advice(invocation, advice);
 	return 0;
