@@ -11,11 +11,24 @@
 #include "connection/returning.h"
 #include "connection/seen.h"
 
+HG_INLINE bool may_be_established(struct xdp_md *ctx, struct packet *packet)
+{
+	const struct hg_headers *headers = &packet->headers;
+
+	return proof_of(ctx, packet) != PROOF_NONE ||
+	       ((may_be_connected(headers) || is_datagram(headers)) && is_blind_at(headers));
+}
+
+HG_INLINE bool may_be_returning(const struct hg_headers *headers)
+{
+	return is_returning(headers) || is_blind_at(headers);
+}
+
 VERIFIED_ALONE int is_spared(struct xdp_md *ctx, struct packet *packet, __u32 flags)
 {
 	return packet &&
 	       hg_is_spared(flags, packet->cache.sighting, trust_of(packet) != HG_COVER_NONE,
-			    proof_of(ctx, packet) != PROOF_NONE, is_returning(&packet->headers));
+			    may_be_established(ctx, packet), may_be_returning(&packet->headers));
 }
 
 HG_INLINE __u32 tier_for(struct packet *packet, const struct hg_rule *rule, __u32 position)

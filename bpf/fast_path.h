@@ -138,7 +138,7 @@ HG_INLINE bool take_fast_path(struct xdp_md *ctx, const struct packet *packet,
 	if (!rules) {
 		if (likely(!notes && !has_lists_or_bans(policy)))
 			return conclude(result, decision_for(reason), policy, counters);
-		if (notes && is_datagram(headers))
+		if (notes && (is_datagram(headers) || is_syn_or_reset(headers)))
 			return false;
 		reason = screen_unmatched(ctx, packet, notes, counters);
 		return conclude(result, decision_for(reason), policy, counters);

@@ -7,6 +7,7 @@
 
 #include <linux/pkt_cls.h>
 
+#include "connection/blind.h"
 #include "connection/quic.h"
 #include "connection/tcp_options.h"
 
@@ -15,8 +16,6 @@
 #define NTP_PORT 123
 
 #define SERVER_LASTS NOTE_MS(30000)
-
-#define QUIC_SAMPLE_OFFSET 21 /* Past the longest ID, a short-header packet is ciphertext. */
 
 HG_INLINE __u64 key_of_outgoing(const struct hg_headers *headers)
 {
@@ -28,22 +27,6 @@ HG_INLINE __u64 key_of_outgoing(const struct hg_headers *headers)
 HG_INLINE __u64 key_of_local_port(const struct hg_headers *headers)
 {
 	return key_of_port(&headers->source, headers->source_port, headers->family);
-}
-
-HG_INLINE void linger(struct hg_connection *connection)
-{
-	const __u32 until_s = flow_time_s() + LINGER_S;
-
-	if (connection->until_s != until_s)
-		connection->until_s = until_s;
-}
-
-HG_INLINE void remove_connection(__u64 flow)
-{
-	void *connections = table_in(&connection_table);
-
-	if (connections)
-		bpf_map_delete_elem(connections, &flow);
 }
 
 /* A listener that sets its own buffer size has another scale, which only its SYN-ACKs show. */
@@ -61,7 +44,7 @@ VERIFIED_ALONE int note_window_scale(struct __sk_buff *skb, const struct hg_head
 	return 0;
 }
 
-/* What a router forwards from one filtered interface to another may be forged itself. */
+/* What came in by a filtered interface, to be routed or translated, may be forged itself. */
 HG_INLINE bool is_from_outside(const struct __sk_buff *skb)
 {
 	return skb->ingress_ifindex &&
@@ -79,20 +62,20 @@ VERIFIED_ALONE int follow_segment(struct __sk_buff *skb, const struct hg_headers
 
 	const __u64 flow = key_of_outgoing(headers);
 	const __u32 flags = headers->tcp_flags, data_bytes = payload_bytes(headers);
-	struct hg_connection *connection = find_connection(flow);
+	const int state = find_connection(flow);
+	const bool is_closing = (flags & TCP_FIN) || state == HG_FLOW_LINGERING;
 	__be32 sequence;
 
-	if (connection && !(flags & (TCP_SYN | TCP_RST))) {
-		if ((flags & TCP_FIN) || connection->until_s)
-			linger(connection);
-		return 0;
+	if (flags & (TCP_SYN | TCP_RST)) {
+		erase_note(NOTE_UNANSWERED, flow, 0);
+		if (state != NO_CONNECTION)
+			remove_connection(flow);
+	} else if (state >= HG_FLOW_LINGERING ||
+		   ((data_bytes || (flags & TCP_FIN)) && !is_from_outside(skb))) {
+		return keep_connection(flow, is_closing ? HG_FLOW_LINGERING : HG_FLOW_OPEN);
 	}
-	if (connection)
-		remove_connection(flow);
 	if (flags & TCP_RST)
 		return 0;
-	if (!(flags & TCP_SYN) && (data_bytes || (flags & TCP_FIN)) && !is_from_outside(skb))
-		return add_connection(flow, flags & TCP_FIN);
 	if (bpf_skb_load_bytes(skb, headers->transport_offset + offsetof(struct tcphdr, seq),
 			       &sequence, sizeof(sequence)))
 		return 0;
@@ -142,41 +125,13 @@ HG_INLINE bool is_reply(const struct hg_headers *headers, __u64 flow)
 	return true;
 }
 
-/*
- * The handshake of a connection that is older than the tables was not seen. So at first, two
- * different packets for one client ID count instead. A forger can draw neither from a QUIC server
- * without a handshake, since a stateless reset has no ID.
- */
-HG_INLINE void adopt_quic(struct __sk_buff *skb, __u32 offset, __u64 flow, __u64 client_id)
-{
-	__u16 sample;
-
-	if (bpf_skb_load_bytes(skb, offset + QUIC_SAMPLE_OFFSET, &sample, sizeof(sample)) ||
-	    read_note(NOTE_QUIC_HANDSHAKE, flow, 0) >= 0 ||
-	    read_note(NOTE_SENDERS_ID, flow, client_id) >= 0)
-		return;
-
-	const int earlier = read_note(NOTE_QUIC_PACKET, flow, client_id);
-
-	if (earlier >= 0 && earlier != sample)
-		add_connection(flow, true);
-	else
-		write_note(NOTE_QUIC_PACKET, flow, client_id, sample);
-}
-
 /* Some servers keep the ID that the client chose for them. That is no challenge. */
-VERIFIED_ALONE int follow_quic(struct __sk_buff *skb, __u32 offset, __u64 flow, __u32 local_port)
+VERIFIED_ALONE int follow_quic(struct __sk_buff *skb, __u32 offset, __u64 flow)
 {
 	const struct quic_ids ids = read_quic_ids(skb, OUTGOING, offset);
 
 	if (ids.source && read_note(NOTE_SENDERS_ID, flow, ids.source) < 0)
 		note(NOTE_CHALLENGE, flow, ids.source);
-	if (!is_adopting_quic(local_port))
-		return 0;
-	if (ids.is_long_header)
-		note(NOTE_QUIC_HANDSHAKE, flow, 0);
-	else if (ids.destination)
-		adopt_quic(skb, offset, flow, ids.destination);
 	return 0;
 }
 
@@ -186,15 +141,16 @@ VERIFIED_ALONE int follow_datagram(struct __sk_buff *skb, const struct hg_header
 		return 0;
 
 	const __u64 flow = key_of_outgoing(headers);
-	struct hg_connection *connection = find_connection(flow);
+	const int state = find_connection(flow);
 
-	if (connection)
-		linger(connection);
-	else if (!is_reply(headers, flow))
+	if (state >= HG_FLOW_TALKING)
+		return keep_connection(flow, state);
+	if (!is_reply(headers, flow)) {
 		note(NOTE_REQUEST, flow, 0);
-	else
-		follow_quic(skb, payload_offset(headers), flow, headers->source_port);
-	return 0;
+		return 0;
+	}
+	keep_connection(flow, state == NO_CONNECTION ? HG_FLOW_ANSWERED : state);
+	return follow_quic(skb, payload_offset(headers), flow);
 }
 
 HG_INLINE bool lacks_ethernet(const struct __sk_buff *skb)
@@ -266,21 +222,23 @@ HG_INLINE bool parse_outgoing(struct __sk_buff *skb, struct hg_headers *headers)
 
 	const __u32 hidden_bytes = hide_fragmenting(start + ETH_HLEN, *type);
 
-	if (!parse_at_fixed_offsets(&cursor, headers, ETH_HLEN + bytes))
+	if (!parse_at_fixed_offsets(
+		    &cursor, headers,
+		    ETH_HLEN + (constants.replay ? replay.frame_bytes - offset : bytes)))
 		return false;
 	headers->network_words = offset / 2;
 	headers->transport_offset += offset + hidden_bytes - ETH_HLEN;
 	return true;
 }
 
-/* A packet that turns around on one interface is the outside's, and not this side's. */
 SEC("tc")
 int headgate_egress(struct __sk_buff *skb)
 {
 	struct hg_headers headers = {};
 
-	if (skb->ingress_ifindex == skb->ifindex || !parse_outgoing(skb, &headers))
+	if (!parse_outgoing(skb, &headers))
 		return TC_ACT_UNSPEC;
+	note_sender(&headers);
 	if (headers.protocol == IPPROTO_TCP)
 		follow_segment(skb, &headers);
 	else

@@ -6,9 +6,13 @@
  * challenge: a TCP sequence number, or a QUIC connection ID. egress.h notes it, and a peer that
  * repeats it has proved its address. All this sees only the wire, so NAT and bridges change
  * nothing.
+ *
+ * Other UDP has no challenge. There a flow counts once this side has answered it and it goes on,
+ * which a flood of random sources never does.
  */
 #pragma once
 
+#include "connection/blind.h"
 #include "connection/quic.h"
 #include "connection/socket.h"
 
@@ -23,27 +27,25 @@ HG_INLINE bool is_datagram(const struct hg_headers *headers)
 	return headers->protocol == IPPROTO_UDP && !(headers->traits & HG_TRAIT_LATER_FRAGMENT);
 }
 
-HG_INLINE bool acknowledges_challenge(struct xdp_md *ctx, const struct hg_headers *headers,
-				      __u64 flow)
-{
-	__be32 number;
+struct sequence_numbers {
+	__be32 own, acknowledged;
+};
 
-	return (headers->tcp_flags & TCP_ACK) &&
-	       !bpf_xdp_load_bytes(ctx,
-				   headers->transport_offset + offsetof(struct tcphdr, ack_seq),
-				   &number, sizeof(number)) &&
-	       is_noted(NOTE_CHALLENGE, flow, bpf_ntohl(number), CHALLENGE_LASTS);
+HG_INLINE bool load_numbers(struct xdp_md *ctx, const struct hg_headers *headers,
+			    struct sequence_numbers *numbers)
+{
+	return !bpf_xdp_load_bytes(ctx, headers->transport_offset + offsetof(struct tcphdr, seq),
+				   numbers, sizeof(*numbers));
 }
 
 /*
  * A closed socket shows as TIME_WAIT even while it waits for the peer's FIN. So the peer's data,
  * FIN and reset still count as the connection's, and only a bare ACK does not.
  */
-HG_INLINE bool comes_after_close(struct xdp_md *ctx, const struct hg_headers *headers,
-				 const struct hg_connection *connection)
+HG_INLINE bool comes_after_close(struct xdp_md *ctx, const struct hg_headers *headers)
 {
-	return connection->until_s && !(headers->tcp_flags & (TCP_FIN | TCP_RST)) &&
-	       !payload_bytes(headers) && socket_state(ctx, headers) == BPF_TCP_TIME_WAIT;
+	return !(headers->tcp_flags & (TCP_FIN | TCP_RST)) && !payload_bytes(headers) &&
+	       socket_state(ctx, headers) == BPF_TCP_TIME_WAIT;
 }
 
 /* The socket covers what no note can: cookies from XDP, and connections older than the tables. */
@@ -53,23 +55,32 @@ VERIFIED_ALONE int prove_segment(struct xdp_md *ctx, const struct hg_headers *he
 		return PROOF_NONE;
 
 	const __u64 flow = key_of_incoming(headers);
-	const struct hg_connection *connection = find_connection(flow);
+	const int known = find_connection(flow);
+	struct sequence_numbers numbers;
 
-	if (connection)
-		return comes_after_close(ctx, headers, connection) ? PROOF_NONE :
-								     PROOF_OF_HANDSHAKE;
+	if (known == HG_FLOW_LINGERING && comes_after_close(ctx, headers))
+		return PROOF_NONE;
+	if (known >= HG_FLOW_LINGERING)
+		return PROOF_OF_HANDSHAKE;
 
-	const int state = acknowledges_challenge(ctx, headers, flow) ? COOKIE_ACCEPTED :
-								       socket_state(ctx, headers);
+	const bool acknowledges =
+		(headers->tcp_flags & TCP_ACK) && load_numbers(ctx, headers, &numbers);
+	const int state =
+		acknowledges && is_noted(NOTE_CHALLENGE, flow, bpf_ntohl(numbers.acknowledged),
+					 CHALLENGE_LASTS) ?
+			COOKIE_ACCEPTED :
+			socket_state(ctx, headers);
 
 	/* The next segment may come before the stack has made a socket of this one. */
 	if (state == COOKIE_ACCEPTED)
-		add_connection(flow, false);
+		keep_connection(flow, HG_FLOW_OPEN);
 	if (state == COOKIE_ACCEPTED || (AFTER_HANDSHAKE >> (state & 31) & 1))
 		return PROOF_OF_HANDSHAKE;
-	/* Without the egress program no last ACK can be checked, and nobody could connect. */
-	if (state == BPF_TCP_NEW_SYN_RECV && globals.lacks_egress)
+	if (known == HG_FLOW_DOUBTFUL ||
+	    (acknowledges && follows_unseen_answer(headers, flow, bpf_ntohl(numbers.own)))) {
+		keep_connection(flow, HG_FLOW_DOUBTFUL);
 		return PROOF_OF_REQUEST;
+	}
 	return state == BPF_TCP_SYN_SENT ? PROOF_OF_REQUEST : PROOF_NONE;
 }
 
@@ -88,24 +99,24 @@ VERIFIED_ALONE int prove_datagram(struct xdp_md *ctx, const struct hg_headers *h
 		return PROOF_NONE;
 
 	const __u64 flow = key_of_incoming(headers);
+	const int state = find_connection(flow);
 
-	if (find_connection(flow))
+	if (state > HG_FLOW_TALKING)
 		return PROOF_OF_HANDSHAKE;
-	if (is_noted(NOTE_REQUEST, flow, 0, REQUEST_LASTS))
-		return PROOF_OF_REQUEST;
 	read_incoming_ids(ctx, payload_offset(headers), &ids);
-	if (!ids.is_long_header || !ids.destination ||
-	    !is_noted(NOTE_CHALLENGE, flow, ids.destination, CHALLENGE_LASTS))
-		return PROOF_NONE;
-	add_connection(flow, true);
-	return PROOF_OF_HANDSHAKE;
+	if (ids.destination && is_noted(NOTE_CHALLENGE, flow, ids.destination, CHALLENGE_LASTS)) {
+		keep_connection(flow, HG_FLOW_LINGERING);
+		return PROOF_OF_HANDSHAKE;
+	}
+	if (state != NO_CONNECTION)
+		keep_connection(flow, state + (state < HG_FLOW_TALKING));
+	return state == HG_FLOW_TALKING || is_noted(NOTE_REQUEST, flow, 0, REQUEST_LASTS) ?
+		       PROOF_OF_REQUEST :
+		       PROOF_NONE;
 }
 
-/* A replay has no sockets, and sees nothing leave. */
 HG_INLINE enum proof prove(struct xdp_md *ctx, const struct hg_headers *headers)
 {
-	if (constants.replay)
-		return PROOF_NONE;
 	if (may_be_connected(headers))
 		return prove_segment(ctx, headers);
 	return is_datagram(headers) ? prove_datagram(ctx, headers) : PROOF_NONE;
@@ -126,16 +137,36 @@ VERIFIED_ALONE int note_arrival(struct xdp_md *ctx, const struct hg_headers *hea
 {
 	struct quic_ids ids = {};
 
-	if (!headers || constants.replay)
+	if (!headers)
 		return 0;
 
 	const __u64 flow = key_of_incoming(headers);
 
 	note(NOTE_ARRIVAL, flow, 0);
 	read_incoming_ids(ctx, payload_offset(headers), &ids);
-	if (ids.destination && (ids.is_long_header || is_adopting_quic(headers->port)))
+	if (ids.destination)
 		note(NOTE_SENDERS_ID, flow, ids.destination);
 	if (ids.source)
 		note(NOTE_SENDERS_ID, flow, ids.source);
+	return 0;
+}
+
+/*
+ * Call this for a SYN or a reset that passes. A stack does not answer a reset, so nothing else
+ * would end the connection. But only the stack can tell a forged one, so it merely raises a doubt.
+ */
+VERIFIED_ALONE int note_syn_or_reset(struct xdp_md *ctx, const struct hg_headers *headers)
+{
+	struct sequence_numbers numbers;
+
+	if (!headers)
+		return 0;
+
+	const __u64 flow = key_of_incoming(headers);
+
+	if ((headers->traits & HG_TRAIT_NEW) && load_numbers(ctx, headers, &numbers))
+		note_unanswered(flow, bpf_ntohl(numbers.own));
+	else if (find_connection(flow) == HG_FLOW_OPEN)
+		keep_connection(flow, HG_FLOW_DOUBTFUL);
 	return 0;
 }

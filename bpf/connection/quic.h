@@ -4,7 +4,6 @@
 
 #include "connection/tables.h"
 
-#define QUIC_PORT 443
 #define QUIC_LONG_HEADER 0x80
 #define QUIC_MIN_ID_BYTES 4 /* A shorter one can be guessed. */
 #define QUIC_MAX_ID_BYTES 20
@@ -17,7 +16,6 @@ enum direction {
 /* Each is a digest of a connection ID, or 0 if the packet has none that can serve as a proof. */
 struct quic_ids {
 	__u64 destination, source;
-	bool is_long_header;
 };
 
 HG_INLINE bool load_bytes(void *ctx, enum direction direction, __u32 offset, void *to, __u32 size)
@@ -45,29 +43,20 @@ HG_INLINE __u64 read_quic_id(void *ctx, enum direction direction, __u32 *offset)
 }
 
 /*
- * A short header does not say how long its ID is, so only its first four bytes are given. Version
- * Negotiation is left out, since it repeats the client's IDs.
+ * Only a long header says how long its IDs are. Version Negotiation is left out, since it repeats
+ * the client's.
  */
 HG_INLINE struct quic_ids read_quic_ids(void *ctx, enum direction direction, __u32 offset)
 {
 	struct quic_ids ids = {};
 	struct quic_header header;
 
-	if (!load_bytes(ctx, direction, offset, &header, sizeof(header)))
-		return ids;
-	ids.is_long_header = header.type & QUIC_LONG_HEADER;
-	if (!ids.is_long_header) {
-		/* A short header has the start of the connection ID in the version's place. */
-		ids.destination = header.version;
-	} else if (header.version == bpf_htonl(QUIC_V1) || header.version == bpf_htonl(QUIC_V2)) {
+	if (load_bytes(ctx, direction, offset, &header, sizeof(header)) &&
+	    (header.type & QUIC_LONG_HEADER) &&
+	    (header.version == bpf_htonl(QUIC_V1) || header.version == bpf_htonl(QUIC_V2))) {
 		offset += sizeof(header);
 		ids.destination = read_quic_id(ctx, direction, &offset);
 		ids.source = read_quic_id(ctx, direction, &offset);
 	}
 	return ids;
-}
-
-HG_INLINE bool is_adopting_quic(__u16 local_port)
-{
-	return local_port == QUIC_PORT && flow_time_s() < globals.adopts_until_s;
 }

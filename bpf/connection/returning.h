@@ -56,11 +56,17 @@ VERIFIED_ALONE int note_returning(struct xdp_md *ctx, const struct hg_headers *h
 	return true;
 }
 
+HG_INLINE bool is_syn_or_reset(const struct hg_headers *headers)
+{
+	return headers->protocol == IPPROTO_TCP &&
+	       ((headers->traits & HG_TRAIT_NEW) || (headers->tcp_flags & TCP_RST));
+}
+
 /* Returns whether note_passing() has anything to do for such a packet. */
 HG_INLINE bool is_worth_noting(const struct hg_policy *policy, const struct hg_headers *headers)
 {
 	return unlikely(policy->notes) &&
-	       (is_datagram(headers) ||
+	       (is_datagram(headers) || is_syn_or_reset(headers) ||
 		((policy->notes & HG_NOTES_RETURNING) && may_be_connected(headers)));
 }
 
@@ -72,6 +78,8 @@ VERIFIED_ALONE int note_passing(struct xdp_md *ctx, struct packet *packet,
 
 	const struct hg_headers *headers = &packet->headers;
 
+	if (is_syn_or_reset(headers))
+		return note_syn_or_reset(ctx, headers);
 	if (!is_datagram(headers) || proof_of(ctx, packet) == PROOF_OF_HANDSHAKE)
 		return note_returning(ctx, headers, counters);
 	return packet->cache.proof == PROOF_NONE ? note_arrival(ctx, headers) : 0;

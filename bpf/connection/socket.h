@@ -44,10 +44,11 @@ HG_INLINE struct segment *load_segment(struct xdp_md *ctx, const struct hg_heade
 	return segment;
 }
 
-/* Returns the state of the packet's socket, or COOKIE_ACCEPTED, or 0. */
+/* Returns the state of the packet's socket, or COOKIE_ACCEPTED, or 0. A replay has no sockets. */
 VERIFIED_ALONE int socket_state(struct xdp_md *ctx, const struct hg_headers *headers)
 {
-	struct bpf_sock *socket = headers ? look_up_socket(ctx, headers) : NULL;
+	struct bpf_sock *socket =
+		headers && !constants.replay ? look_up_socket(ctx, headers) : NULL;
 
 	if (!socket)
 		return 0;

@@ -4,6 +4,7 @@
 
 #include "lib/clock.h"
 #include "lib/packet.h"
+#include "limit/connection_table.h"
 
 #define NOTE_VALUE_MASK ((1U << HG_NOTE_INDEX_BITS) - 1)
 
@@ -14,23 +15,24 @@
 #define REQUEST_LASTS NOTE_MS(30000)	/* from the last datagram that this side sent */
 #define CHALLENGE_LASTS NOTE_MS(120000) /* as long as a SYN cookie */
 
-#define LINGER_S 120 /* A QUIC or closing TCP connection outlasts its last packet out by this. */
+#define NO_CONNECTION (-1)
 
 /* kind / 16 is the area of the table (enum hg_note_area) that holds such notes. */
 enum note_kind {
 	/* A datagram that nobody asked for has passed. */
 	NOTE_ARRIVAL = HG_NOTES_OF_ARRIVALS * 16,
 	NOTE_SENDERS_ID, /* Its sender already knew this QUIC connection ID. */
+	NOTE_UNANSWERED, /* A SYN has passed. The value is the sequence number that follows it. */
 
 	/* This side has sent a number that no forger can know. */
 	NOTE_CHALLENGE = HG_NOTES_OF_CHALLENGES * 16,
-	NOTE_QUIC_HANDSHAKE,
-	NOTE_QUIC_PACKET,
 
 	/* This side has sent the flow's first datagram. */
 	NOTE_REQUEST = HG_NOTES_OF_THIS_SIDE * 16,
 	NOTE_SERVER,	   /* This local port answers others. */
 	NOTE_WINDOW_SCALE, /* The value is the window scale that this listener announces. */
+	NOTE_SENDER,	   /* A packet has left from this local address. */
+	NOTE_UNSEEN,	   /* This local address has answered, and no packet was seen to leave. */
 };
 
 HG_INLINE __u32 flow_time_s(void)
@@ -87,6 +89,16 @@ VERIFIED_ALONE int read_note(__u32 kind, __u64 subject, __u64 detail)
 	return (entry ^ key) >> HG_NOTE_INDEX_BITS ? -1 : (int)(entry & NOTE_VALUE_MASK);
 }
 
+VERIFIED_ALONE int erase_note(__u32 kind, __u64 subject, __u64 detail)
+{
+	const __u64 key = note_key(kind, subject, detail);
+	__u64 *place = place_of_note(kind, key);
+
+	if (place && !((READ_ONCE(*place) ^ key) >> HG_NOTE_INDEX_BITS))
+		WRITE_ONCE(*place, 0);
+	return 0;
+}
+
 HG_INLINE __u32 note_time(void)
 {
 	return coarse_time_ns() >> NOTE_TIME_SHIFT;
@@ -105,15 +117,6 @@ HG_INLINE bool is_noted(enum note_kind kind, __u64 subject, __u64 detail, __u32 
 	return noted >= 0 && ((note_time() - noted) & NOTE_VALUE_MASK) <= within;
 }
 
-/* Returns NULL if there is none, or it has ended. */
-HG_INLINE struct hg_connection *find_connection(__u64 flow)
-{
-	void *connections = table_in(&connection_table);
-	struct hg_connection *found = connections ? bpf_map_lookup_elem(connections, &flow) : NULL;
-
-	return found && (!found->until_s || found->until_s >= flow_time_s()) ? found : NULL;
-}
-
 /* XDP can interrupt the egress program on the same CPU, so this counter is atomic. */
 HG_INLINE void count_insert(enum hg_optional_table table)
 {
@@ -123,20 +126,40 @@ HG_INLINE void count_insert(enum hg_optional_table table)
 		__sync_fetch_and_add(&counters->tables.optional_inserts[table], 1);
 }
 
-/* With @lingers, it lasts only while this side goes on sending. */
-VERIFIED_ALONE int add_connection(__u64 flow, __u32 lingers)
+HG_INLINE struct hg_timed_set *set_of_connection(__u64 flow)
 {
-	const struct hg_connection connection = { lingers ? flow_time_s() + LINGER_S : 0 };
-	struct hg_counters *counters = this_counters();
-	void *connections = table_in(&connection_table);
+	const __u32 index = hg_line_of(flow, hg_connection_sets(constants.sources));
+	void *sets = table_in(&connection_table);
 
-	if (!connections || !counters)
-		return 0;
-	/* XDP can interrupt the egress program on the same CPU, so this counter is atomic. */
-	if (!bpf_map_update_elem(connections, &flow, &connection, BPF_NOEXIST))
-		__sync_fetch_and_add(&counters->tables.optional_inserts[HG_OPTIONAL_CONNECTIONS],
-				     1);
-	else
-		bpf_map_update_elem(connections, &flow, &connection, BPF_EXIST);
+	return sets ? bpf_map_lookup_elem(sets, &index) : NULL;
+}
+
+/* Returns an enum hg_flow_state, or NO_CONNECTION. */
+VERIFIED_ALONE int find_connection(__u64 flow)
+{
+	const struct hg_timed_set *set = set_of_connection(flow);
+	const __u64 entry = set ? hg_timed_get(set, flow) : 0;
+
+	return entry && hg_connection_lasts(entry, flow_time_s()) ? (int)hg_timed_state(entry) :
+								    NO_CONNECTION;
+}
+
+/* Gives the flow @state, from now on. A busy flow writes its line only once a second. */
+VERIFIED_ALONE int keep_connection(__u64 flow, __u32 state)
+{
+	const __u64 entry = hg_connection_entry(flow, state, flow_time_s());
+	struct hg_timed_set *set = set_of_connection(flow);
+	const __u64 before = set ? hg_timed_get(set, flow) : entry;
+
+	if (set && before != entry && hg_timed_put(set, entry) && state >= HG_FLOW_TALKING &&
+	    hg_timed_state(before) < HG_FLOW_TALKING)
+		count_insert(HG_OPTIONAL_CONNECTIONS);
 	return 0;
+}
+
+VERIFIED_ALONE int remove_connection(__u64 flow)
+{
+	struct hg_timed_set *set = set_of_connection(flow);
+
+	return set && hg_timed_put(set, hg_timed_entry(flow, 0, 0));
 }

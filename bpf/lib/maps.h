@@ -111,7 +111,7 @@ struct {
 
 OPTIONAL_LRU(struct hg_source_key, struct hg_log) log_table SEC(".maps");
 OPTIONAL_LRU(union hg_address, __u64) returning_table SEC(".maps");
-OPTIONAL_LRU(__u64, struct hg_connection) connection_table SEC(".maps");
+OPTIONAL_LINES(struct hg_timed_set) connection_table SEC(".maps");
 OPTIONAL_LRU(struct hg_source_key, struct hg_offence) offence_table SEC(".maps");
 OPTIONAL_TABLE(BPF_MAP_TYPE_ARRAY, 0, HG_NOTES, __u32, __u64) note_table SEC(".maps");
 OPTIONAL_LINES(union hg_seen_line) seen_table SEC(".maps");

@@ -8,7 +8,7 @@
 enum proof {
 	PROOF_UNASKED,
 	PROOF_NONE,
-	PROOF_OF_REQUEST,   /* This side asked for it, so it is established. */
+	PROOF_OF_REQUEST,   /* This side asked for it, or goes on with it, so it is established. */
 	PROOF_OF_HANDSHAKE, /* Its sender has shown that it receives, so it is returning too. */
 };
 

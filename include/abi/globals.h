@@ -50,14 +50,15 @@ struct hg_globals {
 	__u64 paused_until_ns; /* or 0 */
 	struct hg_seed seed;
 	struct hg_tcp_settings tcp;
-	__u32 adopts_until_s; /* see adopt_quic() in bpf/connection/egress.h */
-	__u32 sample_burst;   /* see struct hg_sampler; 0 while nobody wants samples */
-	__u32 generation;     /* It grows after each new ban and each change of the rules. */
-	__u64 unix_offset_ns; /* Unix time less monotonic time; 0 in a replay */
+	__u32 egress_sure_until_s; /* After this, the egress program may be gone. */
+	__u32 sample_burst;	   /* see struct hg_sampler; 0 while nobody wants samples */
+	__u32 generation;	   /* It grows after each new ban and each change of the rules. */
+	__u64 unix_offset_ns;	   /* Unix time less monotonic time; 0 in a replay */
 	struct hg_audit audit;
 	__u32 lacks_egress;	  /* An interface has not taken the egress program. */
 	__u32 any_lacks_ethernet; /* of the interfaces */
 	__u64 active_member;	  /* see struct hg_member */
+	__u32 blind_until_s;	  /* Replies have lately left unseen; see bpf/connection/blind.h. */
 
 	struct hg_fleet fleet __attribute__((aligned(64)));
 

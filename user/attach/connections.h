@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Supports the rules that follow connections. It keeps the egress program on the filtered
- * interfaces while one of them needs it, tells XDP of the connections that are open already, and
- * keeps XDP's copy of the TCP sysctls fresh.
+ * Supports the rules that follow connections. It keeps the egress program on every interface by
+ * which replies can leave while one of them needs it, tells XDP of the connections that are open
+ * already, and keeps XDP's copy of the TCP sysctls fresh.
  */
 #pragma once
 
@@ -19,7 +19,7 @@ void connections_free(struct connections *connections);
 
 /*
  * Call this before a switch to @config. Fails if that is the first to need the egress program, and
- * an interface does not take it: a rule that could spare nobody might cut the host off.
+ * an interface does not take it: the rule would spare every packet.
  */
 int connections_prepare(struct connections *connections, const struct config *config,
 			struct error *err);

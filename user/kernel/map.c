@@ -16,6 +16,16 @@ struct bpf_map_info map_info(int fd)
 	return info;
 }
 
+struct bpf_link_info link_info(int fd)
+{
+	struct bpf_link_info info = { 0 };
+	uint32_t size = sizeof(info);
+
+	if (fd >= 0)
+		bpf_obj_get_info_by_fd(fd, &info, &size);
+	return info;
+}
+
 void *map_memory(int fd, size_t value_size, size_t count)
 {
 	struct bpf_map_info info = map_info(fd);

@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: MIT */
-/* Small operations on the descriptor of any BPF map. */
+/* Small operations on the descriptor of any BPF map or link. */
 #pragma once
 
 #include <linux/bpf.h>
 #include <stddef.h>
 
-/* Returns all zeros if @fd is not open. */
+/* These return all zeros if @fd is not open. A detached link has the interface index 0. */
 struct bpf_map_info map_info(int fd);
+struct bpf_link_info link_info(int fd);
 
 /*
  * Maps an array of @count values into memory. Returns NULL with errno set on failure, which is

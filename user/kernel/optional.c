@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "kernel/counters.h"
+#include "kernel/maps/connections.h"
 #include "kernel/pins.h"
 
 static const uint32_t only_slot;
@@ -61,8 +62,8 @@ static const struct table {
 	[HG_OPTIONAL_RETURNING] = { "returning", "returning sources", MAP_RETURNING_TABLE,
 				    LRU(union hg_address, uint64_t), spares_returning, 1 },
 	[HG_OPTIONAL_CONNECTIONS] = { "connections", "connections", MAP_CONNECTION_TABLE,
-				      LRU(uint64_t, struct hg_connection), rule_follows_connections,
-				      1 },
+				      LINES(struct hg_timed_set), rule_follows_connections, 1,
+				      hg_connection_sets },
 	[HG_OPTIONAL_OFFENCES] = { "offences", "earlier bans", MAP_OFFENCE_TABLE,
 				   LRU(struct hg_source_key, struct hg_offence), escalates_bans,
 				   HG_SOURCES_PER_OFFENCE },
@@ -93,12 +94,42 @@ static uint64_t bytes_of(const struct table *table, uint32_t entries)
 	return entries ? dataplane_lru_bytes(entries, table->key_bytes, table->value_bytes) : 0;
 }
 
+static uint32_t sources_of(const struct dataplane *dataplane)
+{
+	return map_info(dataplane->maps[MAP_BUCKETS4]).max_entries;
+}
+
 static void publish_capacity(const struct dataplane *dataplane, size_t which)
 {
-	const uint32_t sources = map_info(dataplane->maps[MAP_BUCKETS4]).max_entries;
-
 	dataplane->globals->optional_capacities[which] =
-		dataplane->optional_tables[which] < 0 ? 0 : capacity_of(&tables[which], sources);
+		dataplane->optional_tables[which] < 0 ?
+			0 :
+			capacity_of(&tables[which], sources_of(dataplane));
+}
+
+static int create(const struct table *table, uint32_t entries)
+{
+	LIBBPF_OPTS(bpf_map_create_opts, options, .map_flags = table->flags);
+
+	return bpf_map_create(table->type, table->name, table->key_bytes, table->value_bytes,
+			      entries, &options);
+}
+
+/* The new program does not run yet, so its first packet finds every connection that 0.2.0 knew. */
+static void convert_v2_connections(struct dataplane *dataplane, uint32_t sources)
+{
+	const struct table *table = &tables[HG_OPTIONAL_CONNECTIONS];
+	CLEANUP(close) int old = bpf_obj_get(pin_of_version(dataplane->pin_dir, 2, table->name).s);
+	CLEANUP(close) int fd = old < 0 ? -1 : create(table, table->array_size(sources));
+
+	if (fd < 0 || bpf_map_update_elem(dataplane->maps[table->holder], &only_slot, &fd, BPF_ANY))
+		return;
+
+	struct connection_map map = connection_map_open(fd);
+
+	connection_map_add_v2(&map, old);
+	connection_map_close(&map);
+	dataplane->optional_tables[HG_OPTIONAL_CONNECTIONS] = take_fd(fd);
 }
 
 /* A pin is stale unless the holder contains that same table. The table is then created anew. */
@@ -114,6 +145,8 @@ void optional_tables_adopt(struct dataplane *dataplane)
 		    held_id == map_info(fd).id)
 			dataplane->optional_tables[i] = take_fd(fd);
 	}
+	if (dataplane->adopted[MAP_GLOBALS] && !dataplane->adopted[MAP_CONNECTION_TABLE])
+		convert_v2_connections(dataplane, sources_of(dataplane));
 }
 
 static int update_pin(const struct dataplane *dataplane, size_t which, struct error *err)
@@ -141,12 +174,10 @@ static int prepare(struct dataplane *dataplane, size_t which, uint32_t entries, 
 {
 	const struct table *table = &tables[which];
 	int *next = &dataplane->next_optional_tables[which];
-	LIBBPF_OPTS(bpf_map_create_opts, options, .map_flags = table->flags);
 
 	if (!entries || entries == map_info(dataplane->optional_tables[which]).max_entries)
 		return 0;
-	*next = bpf_map_create(table->type, table->name, table->key_bytes, table->value_bytes,
-			       entries, &options);
+	*next = create(table, entries);
 	if (*next < 0)
 		return fail(err, errno, "cannot create the table of %s (%s): %m; lower `sources`",
 			    table->contents, text_bytes(bytes_of(table, entries)).s);

@@ -18,6 +18,7 @@
 #include "base/memory.h"
 
 #define LINK_PREFIX "link-"
+#define EGRESS_PREFIX "egress-"
 #define MAPS_PREFIX "maps-v"
 #define SYSTEM_BPFFS "/sys/fs/bpf"
 
@@ -36,6 +37,14 @@ struct pin_path pin_of_link(const char *pin_dir, const char *interface)
 
 	snprintf(path.s, sizeof(path.s), "%s/" LINK_PREFIX "%s", pin_dir, interface);
 	replace_all(strrchr(path.s, '/'), '.', ':');
+	return path;
+}
+
+struct pin_path pin_of_egress(const char *pin_dir, int index)
+{
+	struct pin_path path;
+
+	snprintf(path.s, sizeof(path.s), "%s/" EGRESS_PREFIX "%d", pin_dir, index);
 	return path;
 }
 
@@ -96,6 +105,10 @@ int pins_list(const char *pin_dir, struct pins *out, struct error *err)
 
 			snprintf(name, IF_NAMESIZE, "%.15s", entry->d_name + strlen(LINK_PREFIX));
 			replace_all(name, ':', '.');
+		} else if (starts_with(entry->d_name, EGRESS_PREFIX) &&
+			   pins.egress_count < ARRAY_SIZE(pins.egress_indexes)) {
+			pins.egress_indexes[pins.egress_count++] =
+				(int)strtol(entry->d_name + strlen(EGRESS_PREFIX), NULL, 10);
 		}
 	}
 	*out = pins;

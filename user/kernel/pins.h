@@ -4,6 +4,7 @@
  * these names, so that any release can take over from another or detach it:
  *
  *   link-IFACE     the attachment; a dot in the name is written as a colon
+ *   egress-INDEX   the link of the egress program, on the interface of that index
  *   program        what the links run, to go back to if an upgrade fails
  *   maps-vN/NAME   a part of the state (parts.c) whose layout has version N
  *
@@ -43,6 +44,7 @@ struct pin_path {
 };
 
 struct pin_path pin_of_link(const char *pin_dir, const char *interface);
+struct pin_path pin_of_egress(const char *pin_dir, int index);
 struct pin_path pin_of_program(const char *pin_dir);
 struct pin_path pin_of_part(const char *pin_dir, enum dataplane_map part);
 struct pin_path pin_of_version(const char *pin_dir, unsigned int version, const char *name);
@@ -55,6 +57,8 @@ struct pins {
 	bool has_maps;
 	char links[2 * HG_MAX_INTERFACES][IF_NAMESIZE];
 	size_t link_count;
+	int egress_indexes[4 * HG_MAX_INTERFACES];
+	size_t egress_count;
 };
 
 /* A folder that does not exist has no pins. */

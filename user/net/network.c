@@ -5,6 +5,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <libmnl/libmnl.h>
+#include <linux/pkt_sched.h>
 #include <linux/rtnetlink.h>
 #include <net/if_arp.h>
 #include <string.h>
@@ -57,9 +58,12 @@ static bool clear_interrupted(struct nlmsghdr *message, int size)
 	return found;
 }
 
-/* Returns 0, a negative errno, or 1 if a concurrent change may have hidden an object. */
-static int dump_once(uint16_t type, size_t header_size, mnl_cb_t on_message, void *data,
-		     struct error *err)
+/*
+ * @header narrows the dump down, and may be NULL. Returns 0, a negative errno, or 1 if a concurrent
+ * change may have hidden an object.
+ */
+static int dump_once(uint16_t type, const void *header, size_t header_size, mnl_cb_t on_message,
+		     void *data, struct error *err)
 {
 	CLEANUP(mnl_socket_close)
 	struct mnl_socket *socket = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
@@ -71,6 +75,8 @@ static int dump_once(uint16_t type, size_t header_size, mnl_cb_t on_message, voi
 	request->nlmsg_type = type;
 	request->nlmsg_flags = NLM_F_REQUEST | NLM_F_DUMP;
 	mnl_nlmsg_put_extra_header(request, header_size);
+	if (header)
+		memcpy(mnl_nlmsg_get_payload(request), header, header_size);
 	if (!socket || mnl_socket_sendto(socket, request, request->nlmsg_len) < 0)
 		state = MNL_CB_ERROR;
 	while (state == MNL_CB_OK) {
@@ -94,7 +100,7 @@ static int dump(uint16_t type, size_t header_size, mnl_cb_t on_message, void *da
 	int rc = 1;
 
 	for (int attempt = 0; rc > 0 && attempt < DUMP_ATTEMPTS; attempt++)
-		rc = dump_once(type, header_size, on_message, data, err);
+		rc = dump_once(type, NULL, header_size, on_message, data, err);
 	return rc < 0 ? rc : 0;
 }
 
@@ -341,25 +347,40 @@ static const struct nlattr *find_router(const void *start, const void *end)
 	return find_attribute(start, end, RTA_GATEWAY) ?: find_attribute(start, end, RTA_VIA);
 }
 
+/* A route out of the network has a router, or is the default one. */
+static void add_hop(struct scan *scan, const struct rtmsg *route, int index,
+		    const struct nlattr *router)
+{
+	struct neighbourhood *found = &scan->found;
+
+	if (is_filtered(scan, index)) {
+		add_neighbour(scan, OWN_ROUTER, index, router, 128);
+		return;
+	}
+	if (!index || route->rtm_type != RTN_UNICAST || (!router && route->rtm_dst_len))
+		return;
+	for (size_t i = 0; i < found->other_exit_count; i++)
+		if (found->other_exits[i] == index)
+			return;
+	if (found->other_exit_count < ARRAY_SIZE(found->other_exits))
+		found->other_exits[found->other_exit_count++] = index;
+}
+
 static int on_route(const struct nlmsghdr *message, void *data)
 {
-	const size_t size = sizeof(struct rtmsg);
+	const struct rtmsg *route = mnl_nlmsg_get_payload(message);
+	const size_t size = sizeof(*route);
 	const struct nlattr *hops = attribute(message, size, RTA_MULTIPATH);
 	int left = hops ? mnl_attr_get_payload_len(hops) : 0;
-	const int interface = (int)number(attribute(message, size, RTA_OIF));
 
-	if (is_filtered(data, interface))
-		add_neighbour(data, OWN_ROUTER, interface,
-			      find_router(mnl_nlmsg_get_payload_offset(message, size),
-					  mnl_nlmsg_get_payload_tail(message)),
-			      128);
+	add_hop(data, route, (int)number(attribute(message, size, RTA_OIF)),
+		find_router(mnl_nlmsg_get_payload_offset(message, size),
+			    mnl_nlmsg_get_payload_tail(message)));
 	for (struct rtnexthop *hop = hops ? mnl_attr_get_payload(hops) : NULL;
 	     left >= (int)sizeof(*hop) && RTNH_OK(hop, left);
 	     left -= RTNH_ALIGN(hop->rtnh_len), hop = RTNH_NEXT(hop))
-		if (is_filtered(data, hop->rtnh_ifindex))
-			add_neighbour(data, OWN_ROUTER, hop->rtnh_ifindex,
-				      find_router(RTNH_DATA(hop), (char *)hop + hop->rtnh_len),
-				      128);
+		add_hop(data, route, hop->rtnh_ifindex,
+			find_router(RTNH_DATA(hop), (char *)hop + hop->rtnh_len));
 	return MNL_CB_OK;
 }
 
@@ -379,6 +400,31 @@ int neighbourhood_read(const char names[][IF_NAMESIZE], size_t name_count,
 	*out = scan.found;
 	scan.found.entries = NULL;
 	return 0;
+}
+
+/* Filters come in the order in which they run. A message without a handle only heads a priority. */
+static int on_filter(const struct nlmsghdr *message, void *data)
+{
+	const struct tcmsg *filter = mnl_nlmsg_get_payload(message);
+	struct tc_filters *filters = data;
+
+	if (filter->tcm_handle == filters->handle) {
+		filters->priority = TC_H_MAJ(filter->tcm_info) >> 16;
+		filters->is_first = !filters->count;
+	}
+	filters->count += filter->tcm_handle != 0;
+	return MNL_CB_OK;
+}
+
+struct tc_filters tc_filters_read(int index, uint32_t hook, uint32_t handle)
+{
+	const struct tcmsg header = { .tcm_ifindex = index,
+				      .tcm_parent = TC_H_MAKE(TC_H_CLSACT, hook) };
+	struct tc_filters filters = { .handle = handle };
+	struct error ignored;
+
+	dump_once(RTM_GETTFILTER, &header, sizeof(header), on_filter, &filters, &ignored);
+	return filters;
 }
 
 void neighbourhood_keep_while_down(struct neighbourhood *now, const struct neighbourhood *before,

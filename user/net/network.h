@@ -68,6 +68,9 @@ struct neighbourhood {
 		uint64_t kept_until_ns; /* see neighbourhood_keep_while_down() */
 	} * entries;
 	size_t count;
+	/* Replies may also leave by the interfaces of these indexes, which are not filtered. */
+	int other_exits[HG_MAX_INTERFACES];
+	size_t other_exit_count;
 };
 
 int neighbourhood_read(const char names[][IF_NAMESIZE], size_t name_count,
@@ -84,6 +87,17 @@ void neighbourhood_keep_while_down(struct neighbourhood *now, const struct neigh
 
 /* Like interface_watch_open(), but also for changes of addresses and routes. */
 int neighbourhood_watch_open(struct error *err);
+
+/* The tc filters of one hook, and the place among them of the one with @handle. */
+struct tc_filters {
+	size_t count;
+	uint32_t handle;
+	uint32_t priority; /* 0 if it is not there */
+	bool is_first;
+};
+
+/* @hook is TC_H_MIN_INGRESS or TC_H_MIN_EGRESS. */
+struct tc_filters tc_filters_read(int index, uint32_t hook, uint32_t handle);
 
 /* Returns a non-blocking socket that becomes readable when any interface changes. */
 int interface_watch_open(struct error *err);

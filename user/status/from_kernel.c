@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "kernel/counters.h"
+#include "kernel/hooks/egress.h"
 #include "kernel/hooks/pinned_link.h"
 #include "kernel/optional.h"
 #include "kernel/pins.h"
@@ -57,6 +58,12 @@ static void add_interface(struct status *status, const struct dataplane *datapla
 		status_warning(status,
 			       "%s is called %s now, and is filtered until another takes its name",
 			       name, link.interface->name);
+	if (dataplane && dataplane_policy(dataplane)->notes &&
+	    !egress_is_attached(pin_dir, link.interface->index))
+		status_problem(
+			status,
+			"the egress program is not on %s, so `established` and `returning` cannot tell real flows from forged ones, and spare both",
+			name);
 	add_advice(status, all, link.interface,
 		   dataplane && policy_sends_frames(dataplane_policy(dataplane)));
 }
@@ -133,6 +140,11 @@ void status_from_kernel(struct status *status, const struct dataplane *dataplane
 				.name = xstrdup(policy->rules[i].name),
 				.summary = xstrdup(policy->rules[i].summary),
 			};
+		if (policy->notes &&
+		    dataplane->globals->blind_until_s > now_ns >> HG_FLOW_TIME_SHIFT)
+			status_warning(
+				status,
+				"clients finish handshakes whose replies headgate does not see, so it spares their flows unproven; replies leave by another interface or another host, or a tc program takes them first");
 		add_tables(status, dataplane);
 		sync_state_report(&dataplane->globals->fleet, status);
 	}

@@ -7,15 +7,29 @@
 
 #include "abi/sources/timed_set.h"
 
-#define HG_CONNECTIONS_VERSION 2
+#define HG_CONNECTIONS_VERSION 3
+#define HG_NOTES_VERSION 2
+
+/* A UDP flow that this side has answered is a conversation after this many more datagrams. */
+#define HG_CONVERSATION_DATAGRAMS 16
 
 /*
- * An entry of the LRU table of connections, by hg_flow_key(). Only a peer that has proved its
- * address gets one, so no forged flood evicts any.
+ * The table of connections is made of timed sets, keyed by hg_flow_key(). A set evicts the entry
+ * that ends first, so neither forged flows nor closed connections push an open one out.
  */
-struct hg_connection {
-	__u32 until_s; /* 0 for a TCP connection that this side has not closed */
+enum hg_flow_state {
+	HG_FLOW_ANSWERED, /* UDP that proves nothing yet; each datagram adds one to the state */
+	HG_FLOW_TALKING = HG_CONVERSATION_DATAGRAMS, /* a conversation over UDP */
+	HG_FLOW_DOUBTFUL,  /* TCP that the peer may have reset, or whose replies go unseen */
+	HG_FLOW_LINGERING, /* QUIC, or TCP that this side has closed */
+	HG_FLOW_OPEN,	   /* TCP */
 };
+
+/* With four ways for each connection, one set in 4,000 overflows when there are @sources. */
+static inline __u32 hg_connection_sets(__u32 sources)
+{
+	return sources / 2;
+}
 
 /*
  * The table of notes holds what is not proved yet. It is a flat array, in which a note overwrites

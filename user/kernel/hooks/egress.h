@@ -1,18 +1,31 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Attaches the egress program as a tc filter, which outlives the daemon without a pin. Linux 6.1
- * has no link for tc.
+ * Attaches the egress program so that it outlives the daemon. From Linux 6.6 on, that is a pinned
+ * tcx link at the head of the chain, which needs no qdisc and which no tc command removes. Before,
+ * it is a tc filter.
  */
 #pragma once
 
 #include "kernel/dataplane.h"
+#include "net/network.h"
+
+/* How sure it is that the program sees all that leaves, from the least to the most. */
+enum egress_hold {
+	EGRESS_ABSENT,
+	EGRESS_BEHIND, /* Another filter runs first, and may end the chain. */
+	EGRESS_FILTER, /* A change of the qdisc would remove it. */
+	EGRESS_LINK,
+};
 
 /*
- * Puts this run's program on the interface, in place of an earlier run's. Returns 1 if there was
- * none, 0 if there was, or a negative errno.
+ * Puts this run's program on the interface, in place of an earlier run's. Returns an enum
+ * egress_hold, or a negative errno.
  */
-int egress_attach(const struct dataplane *dataplane, const char *name, int index,
+int egress_attach(const struct dataplane *dataplane, const struct interface *interface,
 		  struct error *err);
 
-/* Leaves the clsact qdisc, which others may be using by now. */
-void egress_detach(int index);
+bool egress_is_attached(const char *pin_dir, int index);
+void egress_detach(const char *pin_dir, int index);
+
+/* Removes the links of every interface, and the filters of those in this network namespace. */
+void egress_detach_all(const char *pin_dir);

@@ -198,7 +198,7 @@ int members_remove(const struct interface *interface, const char *pin_dir, enum 
 	if (!leaving.count)
 		return 0;
 	if (which == ALL_MEMBERS)
-		egress_detach(interface->index);
+		egress_detach(pin_dir, interface->index);
 	return in_child(detach, &(struct request){ .interface = interface, .leaving = &leaving },
 			err);
 }

@@ -11,16 +11,6 @@
 #include "kernel/identity.h"
 #include "kernel/pins.h"
 
-struct bpf_link_info link_info(int fd)
-{
-	struct bpf_link_info info = { 0 };
-	uint32_t size = sizeof(info);
-
-	if (fd >= 0)
-		bpf_obj_get_info_by_fd(fd, &info, &size);
-	return info;
-}
-
 struct link_status link_status(const struct interfaces *all, const char *pin_dir, int program,
 			       const char *name)
 {
@@ -52,7 +42,7 @@ struct link_status link_status(const struct interfaces *all, const char *pin_dir
 }
 
 /* Takes the egress program off too, if the link's interface is in this network namespace. */
-static int detach_link(int fd)
+static int detach_link(const char *pin_dir, int fd)
 {
 	const struct bpf_link_info link = link_info(fd);
 	uint32_t program_id = 0;
@@ -61,7 +51,7 @@ static int detach_link(int fd)
 		if (link.xdp.ifindex &&
 		    !bpf_xdp_query_id((int)link.xdp.ifindex, (int)mode, &program_id) &&
 		    program_id == link.prog_id)
-			egress_detach((int)link.xdp.ifindex);
+			egress_detach(pin_dir, (int)link.xdp.ifindex);
 	return bpf_link_detach(fd);
 }
 
@@ -72,7 +62,7 @@ int link_remove(const char *pin_dir, const char *name, struct error *err)
 	CLEANUP(close) int fd = bpf_obj_get(path.s);
 
 	if (fd >= 0)
-		detach_link(fd);
+		detach_link(pin_dir, fd);
 	if (unlink(path.s) && errno != ENOENT)
 		return fail(err, errno, "cannot remove %s: %m", path.s);
 	return 0;
@@ -88,8 +78,9 @@ bool links_detach_unpinned(const char *pin_dir)
 		CLEANUP(close) int fd = bpf_link_get_fd_by_id(id);
 
 		if (link_info(fd).prog_id == program_id)
-			any |= !detach_link(fd);
+			any |= !detach_link(pin_dir, fd);
 	}
+	egress_detach_all(pin_dir);
 	return any;
 }
 
@@ -104,6 +95,7 @@ int links_remove_all(const char *pin_dir, struct error *err)
 
 	for (size_t i = 0; !rc && i < pins.link_count; i++)
 		rc = link_remove(pin_dir, pins.links[i], err);
+	egress_detach_all(pin_dir);
 	rc = rc ?: pins_remove_parts(pin_dir, NULL, err);
 	if (rc)
 		return rc;

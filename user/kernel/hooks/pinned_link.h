@@ -6,9 +6,6 @@
 
 #include "net/network.h"
 
-/* Returns all zeros if @fd is not open. The interface index is 0 once the link is detached. */
-struct bpf_link_info link_info(int fd);
-
 struct link_status {
 	bool attached;
 	bool is_member; /* of libxdp's dispatcher */

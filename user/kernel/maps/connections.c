@@ -2,21 +2,54 @@
 #include "kernel/maps/connections.h"
 
 #include <bpf/bpf.h>
-#include <fcntl.h>
 
-struct connection_map connection_map_open(const struct dataplane *dataplane)
+#include "base/clock.h"
+#include "base/memory.h"
+#include "kernel/map.h"
+#include "limit/connection_table.h"
+
+static uint32_t now_s(void)
 {
+	return monotonic_ns() >> HG_FLOW_TIME_SHIFT;
+}
+
+struct connection_map connection_map_open(int table)
+{
+	const uint32_t count = map_info(table).max_entries;
+
 	return (struct connection_map){
-		.fd = fcntl(dataplane->optional_tables[HG_OPTIONAL_CONNECTIONS], F_DUPFD_CLOEXEC,
-			    0),
-		.seed = dataplane->globals->seed,
+		.sets = map_memory(table, sizeof(struct hg_timed_set), count),
+		.set_count = count,
 	};
 }
 
-void connection_map_add(struct connection_map *map, struct hg_flow flow)
+void connection_map_close(struct connection_map *map)
 {
-	const uint64_t key = hg_flow_key(&map->seed, flow);
+	map_memory_release(take_pointer(map->sets), map->set_count * sizeof(*map->sets));
+}
 
-	map->added +=
-		!bpf_map_update_elem(map->fd, &key, &(struct hg_connection){ 0 }, BPF_NOEXIST);
+void connection_map_add(struct connection_map *map, __u64 key, __u32 state)
+{
+	if (!map->sets)
+		return;
+
+	struct hg_timed_set *set = &map->sets[hg_line_of(key, map->set_count)];
+
+	if (!hg_connection_lasts(hg_timed_get(set, key), now_s()))
+		map->added += hg_timed_put(set, hg_connection_entry(key, state, now_s()));
+}
+
+void connection_map_add_v2(struct connection_map *map, int old_table)
+{
+	uint32_t count = map_info(old_table).max_entries, position;
+	CLEANUP(free) uint64_t *keys = xcalloc(count, sizeof(*keys));
+	/* This was 0 for an open TCP connection. */
+	CLEANUP(free) uint32_t *until_s = xcalloc(count, sizeof(*until_s));
+
+	/* The call ends with ENOENT once it has read everything. */
+	bpf_map_lookup_batch(old_table, NULL, &position, keys, until_s, &count, NULL);
+	for (uint32_t i = 0; i < count; i++)
+		if (!until_s[i] || until_s[i] >= now_s())
+			connection_map_add(map, keys[i],
+					   until_s[i] ? HG_FLOW_LINGERING : HG_FLOW_OPEN);
 }

@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Finds out where the egress program cannot see what this side sends: replies may take another way
+ * out, or something may have removed the program. A proof that nobody could have seen must not
+ * count as missing.
+ *
+ * A mistake here ends by itself. The packets that it spares draw answers, and those show that the
+ * program sees.
+ */
+#pragma once
+
+#include "connection/tables.h"
+
+#define SILENT_AFTER NOTE_MS(2000)
+#define BLIND_LASTS_S 300
+#define BLIND_LASTS NOTE_MS(BLIND_LASTS_S * 1000)
+
+HG_INLINE void note_sender(const struct hg_headers *outgoing)
+{
+	note(NOTE_SENDER, outgoing->source.halves[0], outgoing->source.halves[1]);
+}
+
+HG_INLINE bool has_sent_within(const union hg_address *local, __u32 within)
+{
+	return is_noted(NOTE_SENDER, local->halves[0], local->halves[1], within);
+}
+
+/* `status` reads this time. Every packet reads its cache line, so it is seldom written. */
+HG_INLINE void report_blindness(void)
+{
+	const __u32 until_s = flow_time_s() + BLIND_LASTS_S;
+
+	if (globals.blind_until_s != until_s)
+		globals.blind_until_s = until_s;
+}
+
+/* Call this for a SYN that passes. The egress program forgets it when it sees the answer. */
+HG_INLINE void note_unanswered(__u64 flow, __u32 sequence)
+{
+	write_note(NOTE_UNANSWERED, flow, 0, sequence + 1);
+}
+
+/*
+ * Returns whether a segment at @sequence goes on from a SYN whose answer nobody saw. If its address
+ * has sent nothing else either, all of that address's flows are taken to be unseen.
+ */
+HG_INLINE bool follows_unseen_answer(const struct hg_headers *headers, __u64 flow, __u32 sequence)
+{
+	const union hg_address *local = &headers->destination;
+
+	if (read_note(NOTE_UNANSWERED, flow, 0) != (int)(sequence & NOTE_VALUE_MASK))
+		return false;
+	if (!has_sent_within(local, SILENT_AFTER))
+		note(NOTE_UNSEEN, local->halves[0], local->halves[1]);
+	report_blindness();
+	return true;
+}
+
+/* Returns whether nothing is known of what leaves from the packet's destination. */
+VERIFIED_ALONE int is_blind_at(const struct hg_headers *headers)
+{
+	const __u32 now_s = flow_time_s();
+
+	if (!headers || globals.lacks_egress || !table_in(&connection_table))
+		return true;
+
+	const union hg_address *local = &headers->destination;
+
+	if (globals.egress_sure_until_s <= now_s && !has_sent_within(local, SILENT_AFTER))
+		return true;
+	if (likely(globals.blind_until_s <= now_s))
+		return false;
+
+	const int since = read_note(NOTE_UNSEEN, local->halves[0], local->halves[1]);
+	const __u32 age = (note_time() - since) & NOTE_VALUE_MASK;
+
+	if (since < 0 || age > BLIND_LASTS || has_sent_within(local, age))
+		return false;
+	note(NOTE_UNSEEN, local->halves[0], local->halves[1]);
+	report_blindness();
+	return true;
+}
