@@ -8,15 +8,18 @@
 #include "limit/window_rules.h"
 #include "match/ban_trust.h"
 #include "match/classify.h"
+#include "match/fragments.h"
 #include "connection/returning.h"
 #include "connection/seen.h"
 
 HG_INLINE bool may_be_established(struct xdp_md *ctx, struct packet *packet)
 {
 	const struct hg_headers *headers = &packet->headers;
+	const bool can_have_proof =
+		headers->protocol == IPPROTO_UDP ||
+		(headers->protocol == IPPROTO_TCP && !(headers->traits & HG_TRAIT_NEW));
 
-	return proof_of(ctx, packet) != PROOF_NONE ||
-	       ((may_be_connected(headers) || is_datagram(headers)) && is_blind_at(headers));
+	return can_have_proof && (proof_of(ctx, packet) != PROOF_NONE || is_blind_at(headers));
 }
 
 HG_INLINE bool may_be_returning(const struct hg_headers *headers)
@@ -96,6 +99,8 @@ VERIFIED_ALONE int evaluate(struct xdp_md *ctx, struct packet *packet, struct ch
 		return SPARED;
 	if (rule->flags & HG_RULE_ALWAYS)
 		return outcome_of_always(rule);
+	if (unlikely(packet->follows_first) && skips_later_fragments(rule))
+		return ADMITTED;
 	if (unlikely(rule->flags & HG_RULE_OWN_BANS) && is_banned_by_rule(packet, position) &&
 	    trust_of(packet) == HG_COVER_NONE)
 		return BANNED;
@@ -103,16 +108,15 @@ VERIFIED_ALONE int evaluate(struct xdp_md *ctx, struct packet *packet, struct ch
 	return charge_rule(args, rule, counters);
 }
 
-HG_INLINE struct decision apply_rules(struct xdp_md *ctx, const struct hg_policy *policy,
-				      struct packet *packet, struct hg_counters *counters)
+/* @rules has a bit for the position of each rule that the packet matches. */
+HG_INLINE struct decision apply_each(struct xdp_md *ctx, const struct hg_policy *policy,
+				     struct packet *packet, __u64 rules,
+				     struct hg_counters *counters)
 {
-	__u64 rules = matching_rules(ctx, policy, packet);
 	struct decision decision = { HG_PASS, rules ? HG_REASON_ADMITTED : HG_REASON_UNMATCHED };
-	struct charge_args args = { .policy = packet->policy };
+	struct charge_args args = { .policy = packet->policy,
+				    .may_overdraw = packet->follows_first };
 
-	/* A packet counts even if an earlier rule refuses it. */
-	if (may_count_as_seen(policy, &packet->headers))
-		packet->cache.sighting = came_back(&packet->headers);
 	for (int i = 0; i < HG_MAX_RULES && rules; i++, rules &= rules - 1) {
 		__u32 position = first_rule(rules);
 		enum outcome outcome = evaluate(ctx, packet, &args, position, counters);
@@ -122,5 +126,28 @@ HG_INLINE struct decision apply_rules(struct xdp_md *ctx, const struct hg_policy
 		if (note_outcome(&decision, rule_at(policy, position), position, outcome, counters))
 			break;
 	}
+	return decision;
+}
+
+HG_INLINE struct decision apply_rules(struct xdp_md *ctx, const struct hg_policy *policy,
+				      struct packet *packet, struct hg_counters *counters)
+{
+	const struct hg_headers *headers = &packet->headers;
+	__u64 rules = matching_rules(ctx, policy, packet);
+
+	if (unlikely(headers->traits & HG_TRAIT_FRAGMENT)) {
+		const __u32 refusal = join_datagram(ctx, packet, &rules);
+
+		if (refusal != HG_REASON_UNMATCHED)
+			return share_refusal(policy, refusal, counters);
+	}
+	/* A packet counts as seen even if an earlier rule refuses it. */
+	if (may_count_as_seen(policy, headers) && !packet->follows_first)
+		packet->cache.sighting = came_back(headers);
+
+	const struct decision decision = apply_each(ctx, policy, packet, rules, counters);
+
+	if (unlikely(headers->traits & HG_TRAIT_FRAGMENT) && !packet->follows_first)
+		remember_fragment(ctx, packet, decision.verdict, decision.reason);
 	return decision;
 }

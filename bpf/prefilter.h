@@ -9,22 +9,6 @@
 #include "match/redis_peers.h"
 #include "unwrap.h"
 
-/* Returns whether the packet would match other rules if it were `new`. */
-VERIFIED_ALONE int depends_on_newness(struct xdp_md *ctx, struct packet *packet)
-{
-	if (!packet)
-		return true;
-
-	const struct hg_policy *policy = policy_at(packet->policy);
-
-	packet->headers.traits |= HG_TRAIT_NEW;
-
-	__u64 if_new = matching_rules(ctx, policy, packet);
-
-	packet->headers.traits &= ~HG_TRAIT_NEW;
-	return if_new != matching_rules(ctx, policy, packet);
-}
-
 /* Returns HG_REASON_UNMATCHED for a sound IP packet. */
 HG_INLINE enum hg_reason parse_packet(struct xdp_md *ctx, struct packet *packet, int parsed)
 {
@@ -33,9 +17,6 @@ HG_INLINE enum hg_reason parse_packet(struct xdp_md *ctx, struct packet *packet,
 	switch ((enum hg_parsed)parsed) {
 	case HG_PARSED_IP:
 		return HG_REASON_UNMATCHED;
-	case HG_PARSED_HIDES_NEW:
-		/* A fragment that hides something is malformed only if it hides it from a rule. */
-		return depends_on_newness(ctx, packet) ? HG_REASON_MALFORMED : HG_REASON_UNMATCHED;
 	case HG_PARSED_NOT_IP:
 		return HG_REASON_NOT_IP;
 	case HG_PARSED_MALFORMED:

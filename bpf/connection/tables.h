@@ -35,11 +35,6 @@ enum note_kind {
 	NOTE_UNSEEN,	   /* This local address has answered, and no packet was seen to leave. */
 };
 
-HG_INLINE __u32 flow_time_s(void)
-{
-	return coarse_time_ns() >> HG_FLOW_TIME_SHIFT;
-}
-
 HG_INLINE __u64 key_of_incoming(const struct hg_headers *headers)
 {
 	return hg_flow_key(&globals.seed, (struct hg_flow){ &headers->source, &headers->destination,

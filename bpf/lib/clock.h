@@ -16,6 +16,11 @@ HG_INLINE __u64 coarse_time_ns(void)
 	return unlikely(constants.replay) ? replay.now_ns : bpf_ktime_get_coarse_ns();
 }
 
+HG_INLINE __u32 flow_time_s(void)
+{
+	return coarse_time_ns() >> HG_FLOW_TIME_SHIFT;
+}
+
 /* Returns the kernel's jiffies, which takes one load. */
 HG_INLINE __u64 kernel_tick(void)
 {

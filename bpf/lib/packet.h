@@ -24,6 +24,7 @@ struct packet {
 	struct hg_headers headers;
 	struct packet_cache cache;
 	__u8 policy; /* The active index is read once, so that the packet meets one set of rules. */
+	__u8 follows_first; /* It is a later fragment, and the first one has passed. */
 };
 
 HG_INLINE const struct hg_policy *policy_at(__u32 index)

@@ -8,7 +8,7 @@
 #include <linux/ipv6.h>
 #include <linux/tcp.h>
 
-#include "lib/maps.h"
+#include "lib/packet.h"
 
 #define HG_REPLY_SLOTS 4096
 
@@ -72,6 +72,42 @@ HG_INLINE struct scratch *this_scratch(void)
 {
 	return bpf_map_lookup_elem(&cpu_scratch, &(__u32){ 0 });
 }
+
+/* A datagram whose first fragment has passed; see match/fragments.h. */
+struct passed_datagram {
+	__u64 key;
+	__u64 rules;
+	__u32 until_s;
+	__u16 source_port, port;
+	struct packet_cache cache;
+	__u8 policy;
+};
+
+/* A datagram whose first fragment was refused for @reason, or has not come yet. */
+struct pending_datagram {
+	__u64 key;
+	__u32 until_s;
+	__u32 early_bytes; /* of the later fragments that have passed */
+	__u8 reason, policy;
+};
+
+#define PASSED_DATAGRAMS 16384
+#define PENDING_DATAGRAMS 1024
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, PASSED_DATAGRAMS);
+	__type(key, __u32);
+	__type(value, struct passed_datagram);
+} passed_datagrams SEC(".maps");
+
+/* A NIC spreads fragments over its queues by their addresses alone, so one CPU gets them all. */
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, PENDING_DATAGRAMS);
+	__type(key, __u32);
+	__type(value, struct pending_datagram);
+} pending_datagrams SEC(".maps");
 
 #define BATCH_PACKETS 16
 #define BATCH_QUEUED_WORDS 16

@@ -41,7 +41,8 @@ VERIFIED_ALONE int try_caches(struct charge_args *args, struct hg_counters *coun
 		*debt = balance.debt;
 		return outcome;
 	}
-	if (charge.rule->ban_after || !copy_refuses(&way, &charge, args->tick, &balance))
+	if (charge.rule->ban_after || args->may_overdraw ||
+	    !copy_refuses(&way, &charge, args->tick, &balance))
 		return TRY_LRU;
 	drop_cache_store(cached, args, &charge, balance.debt);
 	return LIMITED;
@@ -89,7 +90,7 @@ HG_INLINE enum outcome charge_bucket_now(struct charge_args *args, struct hg_cou
 HG_INLINE enum outcome charge_bucket(struct charge_args *args, const struct hg_rule *rule,
 				     const struct hg_tier *tier, struct hg_counters *counters)
 {
-	if (drop_cache_refuses(args, rule, tier))
+	if (!args->may_overdraw && drop_cache_refuses(args, rule, tier))
 		return LIMITED;
 	return charge_bucket_now(args, counters);
 }

@@ -10,12 +10,12 @@
 
 /* Under contention the TAT is fresh, so adding to it is as good as a swap, and cannot starve. */
 HG_INLINE enum outcome charge_by_adding(struct hg_bucket *bucket, const struct charge *charge,
-					struct balance *balance)
+					struct balance *balance, __u64 most_debt)
 {
 	__u64 tat = __sync_fetch_and_add(&bucket->tat, charge->cost);
 
 	balance->debt = 0;
-	if (hg_debt(tat, balance->virtual_time) + charge->cost <= charge->tier->capacity)
+	if (hg_debt(tat, balance->virtual_time) + charge->cost <= most_debt)
 		return ADMITTED;
 	__sync_fetch_and_add(&bucket->tat, -charge->cost);
 	return LIMITED;
@@ -28,7 +28,7 @@ HG_INLINE enum outcome charge_by_adding(struct hg_bucket *bucket, const struct c
  * which then pays for one packet. It takes a whole table's worth of promotions in that time.
  */
 HG_INLINE enum outcome charge_by_swapping(struct hg_bucket *bucket, const struct charge *charge,
-					  struct balance *balance)
+					  struct balance *balance, __u64 most_debt)
 {
 	const struct hg_tier *tier = charge->tier;
 	/* These are written in the opposite order, so a new TAT never comes with an old time. */
@@ -36,7 +36,7 @@ HG_INLINE enum outcome charge_by_swapping(struct hg_bucket *bucket, const struct
 	__u64 charged_ns = READ_ONCE(after_load(bucket, tat)->charged_ns);
 	__u64 debt = hg_bucket_debt(charge->rule->tiers, tier, tat, charged_ns, charge->now_ns,
 				    balance->virtual_time);
-	bool fits = debt + charge->cost <= tier->capacity;
+	bool fits = debt + charge->cost <= most_debt;
 
 	balance->debt = debt;
 	if (!fits && hg_bucket_is_current(tier, tat, charged_ns))
@@ -87,12 +87,14 @@ VERIFIED_ALONE int charge_in_lru(struct charge_args *args, struct hg_counters *c
 		return NOT_IN_LRU;
 
 	struct balance balance = { .virtual_time = hg_virtual_time(charge.tier, charge.now_ns) };
-	enum outcome outcome = charge_by_swapping(bucket, &charge, &balance);
+	const __u64 most_debt = charge.tier->capacity + (overdraft_of(args, charge.rule)
+							 << (charge.rule->token_shift & 63));
+	enum outcome outcome = charge_by_swapping(bucket, &charge, &balance, most_debt);
 
 	if (charge.rule->flags & HG_RULE_BATCHED)
 		mark_near_limit(&charge, balance.debt + charge.cost);
 	if (outcome == RACED && last_try)
-		outcome = charge_by_adding(bucket, &charge, &balance);
+		outcome = charge_by_adding(bucket, &charge, &balance, most_debt);
 	if (outcome != LIMITED)
 		return outcome;
 

@@ -38,7 +38,8 @@ struct charge_args {
 	__u32 tokens;	    /* 1, or the packet's bytes */
 	__u8 policy, position, tier;
 	__u8 address_kind;
-	__u8 may_ban; /* A refusal counts towards the rule's `ban`. */
+	__u8 may_ban;	   /* A refusal counts towards the rule's `ban`. */
+	__u8 may_overdraw; /* It is the rest of a datagram that was admitted. */
 	/* What `per.with` XORed into @source. A whole word would not fit the stack. */
 	__u16 joined_high;
 	__u32 joined_low;
@@ -48,7 +49,7 @@ HG_INLINE __u32 tokens_under(const struct hg_rule *rule, const struct hg_headers
 {
 	if (likely(!(rule->flags & HG_RULE_BYTES)))
 		return 1;
-	return rule->flags & HG_RULE_WHOLE_DATAGRAM ? headers->datagram_bytes : headers->bytes;
+	return rule->flags & HG_RULE_BY_FIRST_FRAGMENT ? headers->datagram_bytes : headers->bytes;
 }
 
 /* An aggregate that is larger than the whole bucket only empties it, or it could never pass. */
@@ -57,6 +58,18 @@ HG_INLINE __u64 cost_under(const struct hg_rule *rule, const struct hg_tier *tie
 	__u64 cost = tokens << (rule->token_shift & 63);
 
 	return cost < tier->capacity ? cost : tier->capacity;
+}
+
+/* No datagram takes more fragments on a path with the least MTU of IPv6. */
+#define MAX_FRAGMENTS 64
+#define MAX_DATAGRAM_BYTES 65535
+
+/* Returns by how many tokens the packet may exceed the limit. The source repays them as usual. */
+HG_INLINE __u64 overdraft_of(const struct charge_args *args, const struct hg_rule *rule)
+{
+	if (likely(!args->may_overdraw))
+		return 0;
+	return rule->flags & HG_RULE_BYTES ? MAX_DATAGRAM_BYTES : MAX_FRAGMENTS;
 }
 
 HG_INLINE union hg_address source_under(const struct hg_rule *rule,

@@ -24,7 +24,7 @@ VERIFIED_ALONE int charge_window(struct charge_args *args, struct hg_counters *c
 	const struct hg_source_key key = key_of(args, &charge);
 	struct hg_bucket *bucket = find_bucket(&key);
 	const struct hg_rule *rule = charge.rule;
-	const struct hg_window window =
+	struct hg_window window =
 		hg_window_at(charge.tier, rule->token_shift, rule->flags & HG_RULE_SLIDING_WINDOW,
 			     charge.now_ns + globals.unix_offset_ns);
 
@@ -42,6 +42,7 @@ VERIFIED_ALONE int charge_window(struct charge_args *args, struct hg_counters *c
 	}
 
 	renew_era(bucket, &window);
+	window.limit += overdraft_of(args, current_rule(args));
 
 	enum outcome outcome = charge_window_in_lru(bucket, &window, charge.cost);
 

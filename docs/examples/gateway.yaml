@@ -10,8 +10,8 @@ rules:
     overrides:
       - {from: trusted, rate: 200/s, burst: 1000}
 
-  - name: shed                    # It also gets in during a flood of forged sources.
+  - name: shed                    # In a flood of forged sources, only a first-time client needs a retry.
     match: {proto: tcp, ports: [80, 443], new: true}
     per: all
     rate: 20000/s
-    spare: [trusted]
+    spare: [trusted, returning, seen]

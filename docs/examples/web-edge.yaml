@@ -1,49 +1,67 @@
 # A web edge: HTTPS and HTTP/3, with its own DNS lookups and SSH. docs/forged-floods.md explains it.
-# Set each `per: all` rate to what the servers can take, and try the file with `run --observe` first.
-# It works best with the sysctl net.ipv4.tcp_timestamps=2.
+# Try the file with `run --observe` first.
 
 interfaces: [eth0]
 allow: [192.0.2.0/24]   # your monitors, load balancers and your own login
 
 rules:
-  # Real bots finish their handshakes, and so become `returning`. These two rules are for them.
+  # Real bots come back as clients do, so only these limits hold them.
   - name: connections
     match: {proto: [tcp, udp], ports: [22, 80, 443], new: true}
-    rate: 50/s
-    burst: 200
-    ban: {after: 2000, for: 1m, up_to: 1d, blocks: rule}
+    per: {with: [port]}
+    rate: 100/s
+    burst: 1000
 
   - name: networks
-    match: {proto: [tcp, udp], ports: [22, 80, 443], new: true}
+    match: {proto: [tcp, udp], ports: [80, 443], new: true}
     per: {ipv4: 24, ipv6: 48}
-    rate: 1000/s
+    rate: 2000/s
+    burst: 10000
 
-  # The rest is for forged floods, in which every packet has a new source.
+  - name: stray-sources
+    match: {proto: tcp, not: {new: true}}
+    rate: 100/s
+    burst: 1000
+    spare: [established]
+
+  # Reflectors repeat themselves, so `seen` would spare them.
+  - name: reflected
+    match: {proto: udp, source_ports: [19, 53, 123, 389, 1900, 11211], not: {ports: [53, 123]}}
+    per: all
+    rate: 200/s
+    spare: [established]
+
+  # The rest is for forged floods. Each rate counts only the packets of unknown sources.
   - name: syns
     match: {proto: tcp, new: true}
     per: all
     rate: 5000/s
     action: syncookie
+    spare: [returning]
 
   - name: stray-tcp
     match: {proto: tcp, not: {new: true}}
     per: all
     rate: 1000/s
-    spare: [established]
+    spare: [established, seen]
 
-  - name: new-quic
-    match: {proto: udp, ports: 443, new: true}
-    per: all
+  # Each service has a budget of its own, so that a flood on one leaves the others alone.
+  - name: udp-services
+    match: {proto: udp, ports: 1-1023}
+    per: {ipv4: 0, ipv6: 0, with: [port]}
     rate: 2000/s
-    spare: [established, returning]
+    burst: 10000
+    spare: [established, returning, seen]
 
   - name: stray-udp
-    match: {proto: udp, not: {ports: 443, new: true}}
+    match: {proto: udp, not: {ports: 1-1023}}
     per: all
     rate: 1000/s
-    spare: [established]
+    burst: 10000
+    spare: [established, returning, seen]
 
   - name: pings
     match: {proto: icmp, new: true}
     per: all
     rate: 200/s
+    spare: [seen]

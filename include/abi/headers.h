@@ -24,7 +24,7 @@ struct vlan_tag {
 struct hg_headers {
 	union hg_address source, destination;
 	__u32 bytes;		 /* the IP length, or the frame's if it is malformed or not IP */
-	__u32 datagram_bytes;	 /* the IP length, plus what follows a first UDP fragment */
+	__u32 datagram_bytes;	 /* the IP length, plus later fragments that came before it */
 	__u16 source_port, port; /* in host order; 0 if the packet has no ports */
 	__u16 transport_offset;	 /* from the start of the frame */
 	__u8 network_words;	 /* the IP header's offset in the frame, in units of two bytes */

@@ -14,7 +14,8 @@ enum hg_rule_flag {
 	HG_RULE_ALWAYS = 1 << 0, /* no budget: its verdict decides */
 	HG_RULE_PER_ALL = 1 << 1,
 	HG_RULE_BYTES = 1 << 2,
-	HG_RULE_WHOLE_DATAGRAM = 1 << 3, /* later fragments escape it, so the first pays for all */
+	HG_RULE_BY_FIRST_FRAGMENT = 1
+				    << 3, /* A later fragment matches it only through its first. */
 	HG_RULE_SPARE_TRUSTED = 1 << 4,
 	HG_RULE_SPARE_ESTABLISHED = 1 << 5,
 	HG_RULE_SPARE_RETURNING = 1 << 6,

@@ -40,7 +40,6 @@ struct cursor {
 	__u32 ip_end;	 /* the offset at which padding starts */
 	__u32 outer_end; /* that of a tunnel's outer packet, or 0 */
 	bool more_fragments;
-	bool hides_new; /* the fragment ends before the bytes that tell a QUIC Initial */
 };
 
 /* Returns the next @size bytes, valid until the next call, or NULL if the frame ends first. */

@@ -23,7 +23,6 @@
 
 enum hg_parsed {
 	HG_PARSED_IP,
-	HG_PARSED_HIDES_NEW, /* a sound fragment, but too short to tell whether it is `new` */
 	HG_PARSED_NOT_IP,
 	HG_PARSED_MALFORMED,
 };
@@ -106,6 +105,11 @@ HG_INLINE bool is_extension_header(__u8 protocol)
 	return protocol < 64 && (extensions >> protocol & 1);
 }
 
+HG_INLINE __u32 extension_bytes(__u8 kind, const struct extension_header *header)
+{
+	return 8 + header->length * (kind == IPPROTO_AH ? 4 : 8);
+}
+
 /*
  * The verifier follows each path that gives the offset other bounds, and every extension header
  * multiplies them. It knows no bounds of a value that comes from memory, so then the paths merge.
@@ -129,7 +133,7 @@ HG_INLINE bool skip_extension_headers(struct cursor *cursor, struct hg_headers *
 			return false;
 		headers->protocol = header->next;
 		if (kind != IPPROTO_FRAGMENT) {
-			cursor->offset += 8 + header->length * (kind == IPPROTO_AH ? 4 : 8);
+			cursor->offset += extension_bytes(kind, header);
 			continue;
 		}
 		cursor->offset += sizeof(*header);
@@ -340,7 +344,7 @@ HG_INLINE enum hg_parsed hg_parse_layer(struct hg_frame frame, struct hg_layer l
 
 	if (parsed != HG_PARSED_IP)
 		headers->bytes = hg_frame_bytes(frame.handle);
-	return cursor.hides_new ? HG_PARSED_HIDES_NEW : parsed;
+	return parsed;
 }
 
 HG_INLINE enum hg_parsed hg_parse(struct hg_frame frame, struct hg_headers *headers)

@@ -52,14 +52,15 @@ HG_INLINE bool parse_tcp(const struct cursor *cursor, struct hg_headers *headers
 	return true;
 }
 
-/* Sets HG_TRAIT_NEW if the UDP payload starts a QUIC Initial. */
-HG_INLINE bool parse_quic(struct cursor *cursor, struct hg_headers *headers)
+/* Sets HG_TRAIT_NEW if the UDP payload starts a QUIC Initial, or a fragment hides whether it does.
+ */
+HG_INLINE bool parse_quic(const struct cursor *cursor, struct hg_headers *headers)
 {
 	const struct quic_header *quic = peek_in_ip(cursor, sizeof(*quic));
 
 	if (!quic) {
-		cursor->hides_new = cursor->more_fragments;
-		return cursor->hides_new;
+		headers->traits |= HG_TRAIT_NEW;
+		return cursor->more_fragments;
 	}
 
 	__u8 type = quic->type & QUIC_TYPE_MASK;
@@ -80,13 +81,8 @@ HG_INLINE bool parse_udp(struct cursor *cursor, struct hg_headers *headers)
 	__u32 here_bytes = cursor->ip_end - cursor->offset;
 	__u32 udp_bytes = here_bytes > 0xffff ? here_bytes : __be16_to_cpu(udp->len);
 
-	if (udp_bytes < sizeof(*udp))
+	if (udp_bytes < sizeof(*udp) || (udp_bytes > here_bytes && !cursor->more_fragments))
 		return false;
-	if (udp_bytes > here_bytes) {
-		if (!cursor->more_fragments)
-			return false;
-		headers->datagram_bytes += udp_bytes - here_bytes;
-	}
 	headers->source_port = __be16_to_cpu(udp->source);
 	headers->port = __be16_to_cpu(udp->dest);
 	headers->essential = essential_udp(headers);

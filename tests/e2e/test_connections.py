@@ -18,6 +18,7 @@ from harness.tap import Tap
 FAMILY = {4: socket.AF_INET, 6: socket.AF_INET6}
 FORGED = "198.18.0.77"
 PROBE_PORT = 9
+HAS_TCX = tuple(map(int, os.uname().release.split(".")[:2])) >= (6, 6)
 
 # Only the first packet of a handshake passes without being spared.
 STRICT = """
@@ -79,6 +80,10 @@ def start_and_read_conntrack(headgate, link, server, listener):
 
 def egress_filters(link):
     return link.edge.run("tc", "filter", "show", "dev", link.name, "egress").stdout.count("handle")
+
+
+def egress_programs(headgate, link):
+    return egress_filters(link) + len(list(headgate.pin_dir.glob("egress-*")))
 
 
 @everywhere
@@ -283,8 +288,10 @@ def test_it_outlasts_an_upgrade_a_restart_and_the_daemon(headgate, link):
         talk(*old)
         headgate.daemon.kill()
         talk(*connect(link.client, server.address[6], listener))
-        assert resolves(server.namespace, link.client_address[4]) and egress_filters(link) == 1
-    assert "libbpf" not in headgate.cli("detach").stderr and egress_filters(link) == 0
+        assert resolves(server.namespace, link.client_address[4])
+        assert egress_programs(headgate, link) == 1
+    assert "libbpf" not in headgate.cli("detach").stderr and egress_programs(headgate, link) == 0
+    link.edge.run("tc", "qdisc", "add", "dev", link.name, "ingress")
 
 
 def test_a_reset_ends_it(headgate, link):
@@ -314,23 +321,27 @@ def test_the_egress_program_is_there_only_while_a_rule_needs_it(headgate, link):
     link.edge.run("sh", "-ec", "tc qdisc add dev e0 clsact; tc filter add dev e0 egress prio 1 "
                                "protocol arp bpf bytecode '1,6 0 0 0'")
     headgate.cli("rule", "add", "{name: b, rate: 9/s, spare: established}")
-    assert egress_filters(link) == 2
-    link.edge.run("tc", "filter", "delete", "dev", link.name, "egress", "prio", 2)
-    wait_until(lambda: egress_filters(link) == 2, "the filter to come back")
+    assert egress_programs(headgate, link) == 2
+    if HAS_TCX:
+        next(headgate.pin_dir.glob("egress-*")).unlink()
+    else:
+        link.edge.run("tc", "filter", "delete", "dev", link.name, "egress", "prio", 2)
+    wait_until(lambda: egress_programs(headgate, link) == 2, "the program to come back")
     headgate.cli("rule", "remove", "b")
-    assert egress_filters(link) == 1 and "connections" not in headgate.json("status")["tables"]
+    assert egress_programs(headgate, link) == 1
+    assert "connections" not in headgate.json("status")["tables"]
 
 
-def test_an_ingress_qdisc_is_named(headgate, link):
+def test_an_ingress_qdisc_hides_nothing_or_is_named(headgate, link):
     link.edge.run("tc", "qdisc", "add", "dev", link.name, "ingress")
-    headgate.start("rules: []")
-    headgate.write(STRICT.replace("sources: 1024", ""))
-    assert "replace it with `clsact`" in headgate.cli("reload", status=1).stderr
-    headgate.daemon.stop()
-    headgate.start()
-    assert "`ingress` qdisc" in json.dumps(headgate.json("status")["problems"])
+    server = guests.container(link)
+    start_resolver(link.client)
+    headgate.start(STRICT)
+    problems = json.dumps(headgate.json("status", status=None)["problems"])
+    assert problems == "[]" if HAS_TCX else "`ingress` qdisc" in problems
     assert link.edge.run("tc", "filter", "show", "dev", link.name, "ingress").stdout == ""
-    talk(*connect(link.client, link.edge_address[4], listen(link.edge, 443)))
+    talk(*connect(link.client, server.address[4], listen(server.namespace, server.port)))
+    assert resolves(server.namespace, link.client_address[4])
 
 
 @pytest.mark.parametrize("match, cause", [

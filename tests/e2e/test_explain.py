@@ -155,3 +155,11 @@ def test_addresses_as_people_paste_them(running):
     assert "example.com" in running.cli("explain", "example.com", status=1).stderr
     running.daemon.stop()
     assert "not running" in running.cli("explain", "192.0.2.1", status=1).stderr
+
+
+def test_a_drop_of_one_port_is_in_the_answer(headgate):
+    headgate.start("rules: [{name: no-ssh, match: {proto: tcp, ports: 22}, always: drop}]")
+    assert headgate.json("explain", "192.0.2.1")["answer"].startswith(
+        "192.0.2.1 is dropped by rule no-ssh, where it matches {proto: tcp, ports: [22]}. Its other")
+    assert headgate.json("explain", "192.0.2.1", "--port", 22)["verdict"] == "drop"
+    assert "dropped" not in headgate.json("explain", "192.0.2.1", "--port", 443)["answer"]

@@ -7,10 +7,11 @@ import re
 import socket
 import time
 
+import pytest
 import yaml
 
 from harness.nginx import start_nginx
-from harness.packets import ACK, tcp, udp
+from harness.packets import ACK, fragments, tcp, udp
 from harness.process import DEADLINE_S, REPOSITORY, wait_until
 from harness.service import WITH_UNIT_CAPABILITIES
 from harness.site import http3_command, resolves, start_http3, start_resolver
@@ -32,19 +33,20 @@ def example(name):
 def web_edge_with_small_caps():
     config = example("web-edge.yaml")
     for rule in config["rules"]:
-        if rule.get("per") == "all":
-            rule["rate"] = f"{CAP}/s"
+        if rule.get("per") == "all" or rule["name"] == "udp-services":
+            rule["rate"], rule["burst"] = f"{CAP}/s", CAP
         else:  # All the real clients here have one address.
             rule["rate"], rule["burst"] = "5000/s", 5000
     return config
 
 
 def forged_frames(rng):
-    """Each kind is as a real client would send it."""
+    """Each kind is as a real client would send it, and no source comes twice."""
     def source():
-        return forged(rng) if rng.random() < 0.5 else f"2001:db8:{rng.randrange(9999)}::1"
+        return forged(rng) if rng.random() < 0.5 else (
+            f"2001:db8:{rng.randrange(9999)}:{rng.randrange(9999)}::1")
 
-    return [frame for _ in range(200 if IS_SMALL else 3000) for frame in (
+    return [frame for _ in range(7 * 20 * CAP) for frame in (
         tcp(source(), 80, source_port=any_port(rng), tcp_options=SYN_OPTIONS),
         tcp(source(), 80, ACK, source_port=any_port(rng), acknowledged=rng.getrandbits(32)),
         rng.choice([udp(source(), 443, source_port=any_port(rng), payload=b"@" + rng.randbytes(60)),
@@ -100,12 +102,12 @@ def test_real_clients_keep_everything_under_floods_of_twenty_times_the_caps(head
              for rule, old in zip(headgate.stats()["rules"], before["rules"])}
     results = {row["result"]: row["packets"] for row in headgate.stats()["actions"]}
     print(sent, "forged packets in", elapsed_s, "s:", rules, results)
-    for name in ("syns", "stray-tcp", "stray-udp"):
+    for name in ("syns", "stray-tcp", "udp-services", "reflected"):
         assert rules[name]["admitted"] <= CAP * (1 + elapsed_s)
-    # All that was not spared is the flood's, and all of the flood was not spared.
-    for name in ("stray-tcp", "stray-udp"):
-        extra = rules[name]["admitted"] + rules[name]["limited"] - sent / 3
-        assert -1 <= extra <= 1 + rules[name]["spared"] / 100, name
+    # Next to none of the flood was spared.
+    for names in (["stray-tcp"], ["udp-services", "reflected"]):
+        judged = sum(rules[name]["admitted"] + rules[name]["limited"] for name in names)
+        assert judged == pytest.approx(sent / 3, rel=0.03), names
     # A real client's SYN leaves the queue at once, and a forged one stays for seconds.
     assert results.get("queued", 0) <= 2 * (BACKLOG + 1) * (2 + elapsed_s / 5) + CLIENTS
     assert results["done"] > 0
@@ -115,9 +117,13 @@ def test_the_udp_server_file_keeps_its_own_dns_and_its_players(headgate, link):
     start_resolver(link.client)
     headgate.start(example("udp-server.yaml"))
     assert not re.search("warning: .*yaml", headgate.daemon.log)
-    queries, moves = [udp("198.51.100.1", 27015, payload=GAME_QUERY)] * 300, [
-        udp("198.51.100.1", 27015, payload=b"move")] * 100
-    reflected = [udp("198.51.100.2", 27015, source_port=port) for port in (53, 123)]
-    link.deliver(queries)
-    assert link.deliver(queries + reflected + moves) == moves
+    queries = [udp("198.51.100.1", 27015, payload=GAME_QUERY)] * 300
+    joining = [udp("198.51.100.1", 27015, payload=b"\xff\xff\xff\xffqconnect")] * 100
+    reflected = [frame for number in range(1000) for frame in fragments(
+        "198.51.100.2", 27015, source_port=53, size=3000, identity=number)]
+    start_s = time.monotonic()
+    passed = link.deliver(reflected)
+    assert len(passed) <= 3 * 200 * (1 + time.monotonic() - start_s)
+    assert link.deliver(queries + joining)[-100:] == joining
+    assert headgate.json("list", "bans")["bans"] == []
     assert resolves(link.edge, link.client_address[4], patience_s=DEADLINE_S)

@@ -73,14 +73,6 @@ def test_bytes_count_as_ip_length(replay, rate, bytes_per_second):
         expected, abs=1)
 
 
-def test_a_byte_rule_with_ports_charges_the_first_fragment_the_whole_datagram(replay):
-    first = udp(V4, 53, payload=bytes(10000 - 28), cut=1480)
-    later = ip(V4, UDP, bytes(1480), offset=1480)
-    rules = one_rule(match={"ports": 53}, rate="1MB/day", burst="100kB")
-    assert replay.verdicts(rules, at_once([first] * 11 + [later])) == (
-        ["pass admitted"] * 10 + ["drop limit", "pass unmatched"])
-
-
 @pytest.mark.parametrize("rate, burst", [("100/min", 100), ("5/10s", 5), ("1.5/h", 1), ("0.5/s", 1),
                                          ("2k/s", 2000), ("100pps", 100), ("7 / Second", 7)])
 def test_the_default_burst_is_the_count_in_the_rate(replay, rate, burst):

@@ -50,13 +50,14 @@ def both_families(source):
             "one tag": tagged(syn, DOT1Q),
             "QinQ": tagged(syn, DOT1AD, DOT1Q),
             "four tags": tagged(syn, DOT1AD, DOT1Q, DOT1Q, DOT1Q),
-            "first fragment": tcp(source, payload=bytes(100), cut=24),
+            "first fragment": tcp(source, payload=bytes(100), cut=24, identity=2),
         },
         "drop initial": {
             "v1": quic(source),
             "v2": quic(source, version=QUIC_V2),
             "protected bits set": quic(source, first_byte=0xcf),
-            "first fragment": quic(source, cut=16),
+            "first fragment": quic(source, cut=16, identity=3),
+            "first fragment that hides the version": quic(source, cut=8, identity=4),
         },
         "drop ping": {"echo request": icmp(source)},
         "drop port": {
@@ -113,7 +114,6 @@ def both_families(source):
             "five tags": tagged(syn, *[DOT1Q] * 5),
             "first fragment of 8 TCP bytes": tcp(source, cut=8),
             "first fragment without its TCP options": tcp(source, tcp_options=b"\1" * 20, cut=24),
-            "first fragment that hides a QUIC version": quic(source, cut=8),
         },
         "pass essential": {
             "BFD": udp(source, 3784, ttl=255),

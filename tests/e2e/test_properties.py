@@ -21,14 +21,17 @@ MIXES = [mix for others in [[name] for name in LIMITS if name != "token-bucket"]
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HEADGATE_SEEDS", 40))))
 def test_replay_agrees_with_the_reference(replay, seed):
     rng = random.Random(seed)
-    file, trace = random_file(rng, MIXES[seed % len(MIXES)]), random_trace(rng, 1500)
-    capture = pcap([(time_ns, packet.frame) for time_ns, packet in trace])
-    reference = Reference(file)
+    file = random_file(rng, MIXES[seed % len(MIXES)])
+    reference, trace = Reference(file), []
     print(yaml.safe_dump(file, default_flow_style=None))
+    for time_ns, packet in random_trace(rng, 1500):
+        now = Fraction(EPOCH_NS + time_ns, SECOND)
+        if not reference.is_undecided(now, packet):
+            trace.append((time_ns, packet, reference.verdict(now, packet)))
+    capture = pcap([(time_ns, packet.frame) for time_ns, packet, _ in trace])
 
-    verdicts = replay.verdicts(file, capture)
-    for number, (verdict, (time_ns, packet)) in enumerate(zip(verdicts, trace, strict=True), 1):
-        expected = reference.verdict(Fraction(EPOCH_NS + time_ns, SECOND), packet)
+    verdicts = zip(replay.verdicts(file, capture), trace, strict=True)
+    for number, (verdict, (time_ns, packet, expected)) in enumerate(verdicts, 1):
         assert verdict == expected, f"packet {number}, at {time_ns} ns: {packet}"
 
     counters = by_name(replay.counters(file, capture))

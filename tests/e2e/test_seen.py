@@ -98,3 +98,17 @@ def test_it_needs_no_daemon_and_outlasts_a_restart(headgate, link):
     other_ports = [udp(SOURCE[4], source_port=5), tcp(SOURCE[6], source_port=5)]
     assert link.deliver([*other_ports, udp(SOURCE[4], 10)]) == other_ports
     assert headgate.json("status")["tables"]["seen"]["used"] == 2
+
+
+def test_explain_says_where_an_address_is_seen(headgate, link):
+    headgate.start("rules: [{name: dns, match: {proto: udp, ports: 53}, always: drop, spare: seen}]")
+    before = headgate.json("explain", SOURCE[4])
+    assert "dropped by rule dns" in before["answer"] and "has not come before" in before["answer"]
+    link.deliver([udp(SOURCE[4], 53)])
+    time.sleep(0.2)
+    link.deliver([udp(SOURCE[4], 53)])
+    after = headgate.json("explain", SOURCE[4])
+    assert after["rules"][0]["spared"] and "dropped" not in after["answer"]
+    assert [(each["service"], round(each["seconds_left"], -2)) for each in after["seen"]] == [
+        ("udp/53", 3600)]
+    assert "seen       at udp/53, for another" in headgate.cli("explain", SOURCE[4]).stdout

@@ -107,7 +107,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	const struct hg_headers *headers = &plain.headers;
 
 	assert_alike_when_split(data, size);
-	if (plain.result != HG_PARSED_IP && plain.result != HG_PARSED_HIDES_NEW) {
+	if (plain.result != HG_PARSED_IP) {
 		assert(plain.result == HG_PARSED_MALFORMED || plain.result == HG_PARSED_NOT_IP);
 		assert(headers->bytes == size);
 		return 0;
@@ -118,7 +118,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	check_tunnels(data, size, headers);
 	assert(network_offset(headers) < headers->transport_offset);
 	assert(headers->transport_offset <= ip_end && ip_end <= size);
-	assert(headers->datagram_bytes >= headers->bytes);
+	assert(headers->datagram_bytes == headers->bytes);
 	if (headers->port) {
 		const uint8_t *port = data + headers->transport_offset + 2;
 

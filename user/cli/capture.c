@@ -41,6 +41,7 @@ struct capture {
 	const struct link_type *link_type;
 	struct prefix *destinations;
 	size_t destination_count;
+	bool keeps_replies;
 	uint64_t progress_due_ns; /* It is 0 if no progress is to be shown. */
 	bool progress_shown;
 };
@@ -116,7 +117,8 @@ static void make_frame(const struct link_type *link_type, const struct pcap_pkth
 	       MIN(captured, frame->head_bytes - ETH_HLEN));
 }
 
-static bool find_destination(const struct frame *frame, struct prefix *out)
+static bool find_addresses(const struct frame *frame, struct prefix *source,
+			   struct prefix *destination)
 {
 	for (size_t at = TYPE_OFFSET; at + 2 <= frame->head_bytes; at += VLAN_TAG_BYTES) {
 		unsigned int type = frame->head[at] << 8 | frame->head[at + 1];
@@ -125,28 +127,33 @@ static bool find_destination(const struct frame *frame, struct prefix *out)
 
 		if (type == ETH_P_8021Q || type == ETH_P_8021AD)
 			continue;
-		if (type == ETHERTYPE_IP && room >= sizeof(struct ip))
-			*out = prefix_from_bytes(HG_IPV4, ip + offsetof(struct ip, ip_dst), 32);
-		else if (type == ETHERTYPE_IPV6 && room >= sizeof(struct ip6_hdr))
-			*out = prefix_from_bytes(HG_IPV6, ip + offsetof(struct ip6_hdr, ip6_dst),
-						 128);
-		else
+
+		const bool is_ipv4 = type == ETHERTYPE_IP;
+		const enum hg_family family = is_ipv4 ? HG_IPV4 : HG_IPV6;
+		const size_t bytes = is_ipv4 ? sizeof(struct in_addr) : sizeof(struct in6_addr);
+		const size_t end = is_ipv4 ? sizeof(struct ip) : sizeof(struct ip6_hdr);
+
+		if ((!is_ipv4 && type != ETHERTYPE_IPV6) || room < end)
 			break;
+		/* Both headers end with the two addresses. */
+		*source = prefix_from_bytes(family, ip + end - 2 * bytes, bytes * 8);
+		*destination = prefix_from_bytes(family, ip + end - bytes, bytes * 8);
 		return true;
 	}
 	return false;
 }
 
-static bool is_kept(const struct capture *capture, const struct frame *frame)
+static void find_direction(const struct capture *capture, struct frame *frame)
 {
-	struct prefix destination;
+	struct prefix source, destination;
 
-	if (!capture->destination_count || !find_destination(frame, &destination))
-		return !capture->destination_count;
-	for (size_t i = 0; i < capture->destination_count; i++)
-		if (prefix_contains(&capture->destinations[i], &destination))
-			return true;
-	return false;
+	frame->is_arriving = frame->is_leaving = !capture->destination_count;
+	if (!capture->destination_count || !find_addresses(frame, &source, &destination))
+		return;
+	for (size_t i = 0; i < capture->destination_count; i++) {
+		frame->is_arriving |= prefix_contains(&capture->destinations[i], &destination);
+		frame->is_leaving |= prefix_contains(&capture->destinations[i], &source);
+	}
 }
 
 static void update_progress(struct capture *capture, uint64_t packets)
@@ -205,6 +212,11 @@ uint32_t capture_kept_bytes(const struct capture *capture)
 	return snap_bytes - MIN(snap_bytes, capture->link_type->header_bytes) + ETH_HLEN;
 }
 
+void capture_keep_replies(struct capture *capture)
+{
+	capture->keeps_replies = true;
+}
+
 int capture_read(struct capture *capture, bool show_progress, frame_handler *handler,
 		 void *argument, struct error *err)
 {
@@ -224,7 +236,8 @@ int capture_read(struct capture *capture, bool show_progress, frame_handler *han
 		}
 		frame.number++;
 		make_frame(capture->link_type, record, data, &frame);
-		if (is_kept(capture, &frame))
+		find_direction(capture, &frame);
+		if (frame.is_arriving || (frame.is_leaving && capture->keeps_replies))
 			rc = handler(&frame, argument, err);
 		update_progress(capture, frame.number);
 	}

@@ -18,6 +18,7 @@ struct frame {
 	uint64_t time_ns; /* Unix time, which never runs backwards. */
 	uint32_t wire_bytes;
 	uint32_t head_bytes;
+	bool is_arriving, is_leaving;	/* by the --to options; without any, a frame is both */
 	uint8_t head[FRAME_HEAD_BYTES]; /* Zeros stand for what a snap length cut off. */
 };
 
@@ -33,6 +34,9 @@ DEFINE_CLEANUP(struct capture *, capture_close)
 
 /* Returns how many bytes of each Ethernet frame the file's snap length keeps. */
 uint32_t capture_kept_bytes(const struct capture *capture);
+
+/* Makes capture_read() give the frames that come from the --to prefixes too. */
+void capture_keep_replies(struct capture *capture);
 
 /*
  * Calls @handler for each frame that the --to options keep. With @show_progress, a long run shows

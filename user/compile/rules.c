@@ -55,7 +55,7 @@ static uint16_t flags_of(const struct rule *rule)
 	       (observes_drop ? HG_RULE_DROP_OBSERVED : 0) |
 	       (rule->spare & SPARE_RETURNING ? HG_RULE_SPARE_RETURNING : 0) |
 	       (rule->spare & SPARE_SEEN ? HG_RULE_SPARE_SEEN : 0) |
-	       (first_fragments_only ? HG_RULE_WHOLE_DATAGRAM : 0) |
+	       (first_fragments_only ? HG_RULE_BY_FIRST_FRAGMENT : 0) |
 	       (rule->scope == SCOPE_FLEET ? HG_RULE_FLEET : 0) |
 	       (rule->spare & SPARE_TRUSTED ? HG_RULE_SPARE_TRUSTED : 0) |
 	       (rule->spare & SPARE_ESTABLISHED ? HG_RULE_SPARE_ESTABLISHED : 0);

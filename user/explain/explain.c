@@ -8,6 +8,7 @@
 
 #include "bans/bans.h"
 #include "base/clock.h"
+#include "compile/fit.h"
 #include "config/algorithm.h"
 #include "explain/reach.h"
 #include "explain/shared_budget.h"
@@ -16,12 +17,16 @@
 #include "kernel/maps/auto_bans.h"
 #include "kernel/maps/inspect.h"
 
+/* A port scanner comes back to thousands. */
+#define MAX_SHOWN_VISITS 16
+
 /* An explanation in the making. It lives until Redis has answered for every fleet rule. */
 struct query {
 	const struct explainer *explainer;
 	struct flow flow;
 	uint32_t source_class;
 	bool is_trusted;
+	struct visits visits;
 
 	struct explanation facts;
 	size_t pending; /* requests to Redis, plus one while explain_address() runs */
@@ -38,6 +43,7 @@ static void finish_one(void *argument)
 	explain_conclude(&query->facts);
 	query->done(query->context, &query->facts);
 	cleanup_explanation(&query->facts);
+	free(query->visits.items);
 	free(query);
 }
 
@@ -214,7 +220,8 @@ static bool is_unreached(const struct query *query, size_t position, const char 
 		const struct explained_rule *earlier = &query->facts.rules[i];
 
 		if (!earlier->applies || earlier->spared || earlier->spares_established ||
-		    !earlier->always || strcmp(earlier->action, "pass") != 0)
+		    earlier->spares_seen || !earlier->always ||
+		    strcmp(earlier->action, "pass") != 0)
 			continue;
 		if (!strcmp(earlier->match, match))
 			return true;
@@ -224,6 +231,47 @@ static bool is_unreached(const struct query *query, size_t position, const char 
 			passing |= 1ULL << i;
 	}
 	return passing && (passing & reach_wider_rules(policy, ruleset, position));
+}
+
+/* Returns whether the address is seen at every protocol and port that @match and the query fit. */
+static bool is_seen_throughout(const struct query *query, const struct match *match)
+{
+	const bool has_port = query->flow.known & HG_WITH_PORT;
+	const enum hg_family family = query->flow.address.family;
+	size_t ports = has_port ? 1 : match->ports.count ? 0 : UINT16_MAX + 1, wanted = 0, seen = 0;
+
+	for (size_t i = 0; !has_port && i < match->ports.count; i++)
+		ports += match->ports.items[i].last - match->ports.items[i].first + 1;
+	for (unsigned int protocol = 0; protocol <= UINT8_MAX; protocol++)
+		if (match_fits_protocol(match, family, protocol))
+			wanted += protocol == IPPROTO_TCP || protocol == IPPROTO_UDP ? ports : 1;
+	for (size_t i = 0; i < query->visits.count; i++) {
+		const struct visit *visit = &query->visits.items[i];
+
+		seen += match_fits_protocol(match, family, visit->protocol) &&
+			(!visit->port ||
+			 (has_port ?
+				  visit->port == query->flow.port :
+				  !match->ports.count || spans_hold(&match->ports, visit->port)));
+	}
+	return seen && seen >= wanted;
+}
+
+static void describe_visits(struct query *query)
+{
+	for (size_t i = 0; i < MIN(query->visits.count, MAX_SHOWN_VISITS); i++) {
+		const struct visit *visit = &query->visits.items[i];
+		const char *name = visit->protocol == IPPROTO_TCP ? "tcp" : "udp";
+		const bool is_icmp = visit->protocol == icmp_protocol(query->flow.address.family);
+
+		*array_append(query->facts.seen, query->facts.seen_count) =
+			(struct explained_visit){
+				.service = visit->port ? xasprintf("%s/%u", name, visit->port) :
+					   is_icmp     ? xstrdup("icmp") :
+							 xasprintf("protocol %u", visit->protocol),
+				.left = { seconds_until(visit->until_ns, monotonic_ns()) },
+			};
+	}
 }
 
 static void describe_rule(struct query *query, size_t position, struct explained_rule *out)
@@ -236,6 +284,8 @@ static void describe_rule(struct query *query, size_t position, struct explained
 				    &excepted);
 	const bool applies = class_fits(query, HG_MUST_FIT, position) && !excepted;
 	const bool is_returning = query->facts.returning;
+	const bool is_seen = (rule->spare & SPARE_SEEN) && is_seen_throughout(query, &rule->match);
+	const bool compares_ports = (query->flow.known & HG_WITH_PORT) && rule->match.ports.count;
 	const bool observes = rule->action == ACTION_OBSERVE;
 	const struct prefix source = inspect_source(compiled, &query->flow.address);
 	struct hg_ban_trust_entry ban;
@@ -246,10 +296,16 @@ static void describe_rule(struct query *query, size_t position, struct explained
 		.applies = applies,
 		.from = applies ? find_entry(rule->match.from, &query->flow.address) : NULL,
 		/* Being established is a property of one connection, and never of an address. */
-		.spared = hg_is_spared(compiled->flags, false, query->is_trusted, false,
+		.spared = hg_is_spared(compiled->flags, is_seen, query->is_trusted, false,
 				       is_returning),
 		.spared_as_returning =
 			hg_is_spared(compiled->flags, false, false, false, is_returning),
+		.names_other_ports =
+			compares_ports && !spans_hold(&rule->match.ports, query->flow.port),
+		.names_the_port =
+			compares_ports && spans_hold(&rule->match.ports, query->flow.port),
+		.spared_as_seen = is_seen,
+		.spares_seen = rule->spare & SPARE_SEEN,
 		.unreached = applies && is_unreached(query, position, match),
 		.spares_established = hg_is_spared(compiled->flags, false, false, true, false),
 		.banned = !query->is_trusted && rule_ban_get(query->explainer->dataplane, compiled,
@@ -277,6 +333,7 @@ void explain_address(const struct explainer *explainer, const struct flow *flow,
 		.flow = *flow,
 		.source_class = inspect_class(ruleset, HG_TABLE_SOURCES, address),
 		.is_trusted = inspect_trust(dataplane, address) != HG_COVER_NONE,
+		.visits = inspect_visits(dataplane, address),
 		.pending = 1,
 		.done = done,
 		.context = context,
@@ -294,6 +351,7 @@ void explain_address(const struct explainer *explainer, const struct flow *flow,
 		.rules = xcalloc(config->rule_count + 1, sizeof(struct explained_rule)),
 		.rule_count = config->rule_count,
 	};
+	describe_visits(query);
 	for (size_t i = 0; i < config->rule_count; i++)
 		describe_rule(query, i, &query->facts.rules[i]);
 	finish_one(query);

@@ -32,6 +32,14 @@ static void ban_trust_members(struct codec *codec, void *object)
 	codec_string(codec, "rule", &entry->rule, OMIT_IF_EMPTY);
 }
 
+static void visit_members(struct codec *codec, void *object)
+{
+	struct explained_visit *visit = object;
+
+	codec_string(codec, "service", &visit->service, REQUIRED);
+	time_left_members(codec, &visit->left);
+}
+
 static void fleet_members(struct codec *codec, void *object)
 {
 	struct explained_fleet *fleet = object;
@@ -73,6 +81,8 @@ static void rule_members(struct codec *codec, void *object)
 	codec_bool(codec, "spared", &rule->spared, REQUIRED);
 	codec_bool(codec, "spared_as_returning", &rule->spared_as_returning, REQUIRED);
 	codec_bool(codec, "spares_established", &rule->spares_established, REQUIRED);
+	codec_bool(codec, "spared_as_seen", &rule->spared_as_seen, OMIT_IF_EMPTY);
+	codec_bool(codec, "spares_seen", &rule->spares_seen, OMIT_IF_EMPTY);
 	codec_object(codec, "banned", &rule->banned, time_left_members, OMIT_IF_EMPTY);
 	codec_bool(codec, "always", &rule->always, REQUIRED);
 	codec_string(codec, "action", &rule->action, REQUIRED);
@@ -92,6 +102,7 @@ static void explanation_members(struct codec *codec, void *object)
 	codec_object(codec, "ban", &facts->ban, ban_trust_members, NULL_IF_EMPTY);
 	codec_object(codec, "trust", &facts->trust, ban_trust_members, NULL_IF_EMPTY);
 	codec_object(codec, "returning", &facts->returning, time_left_members, NULL_IF_EMPTY);
+	codec_array(codec, "seen", &facts->seen, &facts->seen_count, visit_members, OMIT_IF_EMPTY);
 	codec_array(codec, "rules", &facts->rules, &facts->rule_count, rule_members, REQUIRED);
 	codec_string(codec, "verdict", &facts->verdict, REQUIRED);
 	codec_string(codec, "reason", &facts->reason, REQUIRED);

@@ -54,15 +54,22 @@ struct explained_limit {
 	struct explained_fleet *fleet; /* NULL unless the fleet shares the limit */
 };
 
+/* A protocol and port to which the address has come back. */
+struct explained_visit {
+	char *service; /* such as "udp/53" */
+	struct time_left left;
+};
+
 struct explained_rule {
 	char *name;
 	char *match;		      /* a summary of all but `from`; it may be "" */
 	bool applies;		      /* Neither `from` nor `not` rules the address out. */
 	struct explained_entry *from; /* or NULL */
 	bool spared;		      /* The rule skips every packet of this address. */
-	bool spared_as_returning;
+	bool spared_as_returning, spared_as_seen;
 	bool unreached; /* An earlier rule passes all that it matches. This is not in the JSON. */
-	bool spares_established;
+	bool names_other_ports, names_the_port; /* set if the caller gave a port; not in the JSON */
+	bool spares_established, spares_seen;
 	struct time_left *banned; /* from this rule's traffic; or NULL */
 	bool always;
 	char *action;		      /* a verdict, or "observe" */
@@ -77,6 +84,8 @@ struct explanation {
 	struct explained_entry *allow, *deny;
 	struct explained_ban_trust *ban, *trust;
 
+	struct explained_visit *seen;
+	size_t seen_count;
 	struct explained_rule *rules; /* all of them, in the file's order */
 	size_t rule_count;
 

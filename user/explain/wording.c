@@ -8,6 +8,8 @@
 #include "base/clock.h"
 #include "base/text.h"
 
+#define UNDER_OBSERVE "passes under --observe; without it, it "
+
 /* The time is rounded up, so that a wait is never shown as "0ms". */
 static struct text duration_text(double seconds)
 {
@@ -117,7 +119,7 @@ static struct conclusion conclude_from_unknown_bucket(const struct explained_rul
  * So this names the worst that the address's packets can meet, which is the first of these:
  *
  *   1. a rule's own ban, or an exhausted limit that refuses;
- *   2. an `always: drop` that matches every packet, or else lists the address in its `from`;
+ *   2. an `always: drop` that matches every packet, or else names the address or the port;
  *   3. a limit that refuses, and whose bucket is not known;
  *   4. any of these that only observes;
  *   5. an `always: pass` that matches every packet.
@@ -133,7 +135,7 @@ static struct conclusion conclude_from_rules(const struct explanation *facts)
 		const struct explained_rule *rule = &facts->rules[i];
 
 		is_matched |= rule->applies;
-		if (!rule->applies || rule->spared || rule->unreached)
+		if (!rule->applies || rule->spared || rule->unreached || rule->names_other_ports)
 			continue;
 		if (rule->always && has_action(rule, "observe")) {
 			if (!observing && (rule->from || !*rule->match))
@@ -143,7 +145,8 @@ static struct conclusion conclude_from_rules(const struct explanation *facts)
 		if (rule->always) {
 			if (!*rule->match)
 				catch_all = rule;
-			if (has_action(rule, "drop") && (catch_all || (rule->from && !dropping)))
+			if (has_action(rule, "drop") &&
+			    (catch_all || ((rule->from || rule->names_the_port) && !dropping)))
 				dropping = rule;
 			continue;
 		}
@@ -201,15 +204,51 @@ static struct conclusion conclude(const struct explanation *facts)
 	return conclude_from_rules(facts);
 }
 
+/* Names the rules that drop some of the packets of an address whose others pass. */
+static char *describe_drops(const struct explanation *facts)
+{
+	char *drops = NULL;
+
+	for (size_t i = 0; i < facts->rule_count; i++) {
+		const struct explained_rule *rule = &facts->rules[i];
+
+		if (!rule->applies || rule->spared || rule->unreached || rule->names_other_ports ||
+		    !rule->always || !has_action(rule, "drop"))
+			continue;
+
+		CLEANUP(free) char *earlier = drops;
+
+		drops = xasprintf("%s%sby rule %s, where it matches {%s}%s", earlier ?: "",
+				  earlier ? ", and " : "", rule->name, rule->match,
+				  rule->spares_seen	   ? " and has not come before" :
+				  rule->spares_established ? " and is not established" :
+							     "");
+	}
+	return drops;
+}
+
 void explain_conclude(struct explanation *facts)
 {
 	struct conclusion conclusion = conclude(facts);
-	bool only_observed = facts->observing && strcmp(conclusion.verdict, "pass") != 0;
+	const bool passes = !strcmp(conclusion.verdict, "pass");
+	const bool only_observed = facts->observing && !passes;
+	CLEANUP(free)
+	char *drops = passes && !facts->pause && !facts->allow ? describe_drops(facts) : NULL;
 
 	facts->verdict = xstrdup(only_observed ? "pass" : conclusion.verdict);
 	facts->reason = xstrdup(conclusion.reason);
-	facts->answer = xasprintf("%s %s%s %s", facts->address,
-				  only_observed ? "passes under --observe; without it, it " : "",
+	if (drops)
+		facts->answer =
+			xasprintf("%s %sis dropped %s. %s", facts->address,
+				  facts->observing ? UNDER_OBSERVE : "", drops,
+				  strcmp(conclusion.predicate, "passes:") ?
+					  text_format("Otherwise it %s %s", conclusion.predicate,
+						      conclusion.cause)
+						  .s :
+					  "Its other packets pass");
+	else
+		facts->answer =
+			xasprintf("%s %s%s %s", facts->address, only_observed ? UNDER_OBSERVE : "",
 				  conclusion.predicate, conclusion.cause);
 	free(conclusion.cause);
 }

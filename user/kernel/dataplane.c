@@ -143,12 +143,12 @@ void dataplane_wait_for_packets(const struct dataplane *dataplane)
 		log_warning("cannot wait for the packets in flight: %m");
 }
 
-int dataplane_replay(struct dataplane *dataplane, const void *frame, size_t frame_size,
-		     struct error *err)
+int dataplane_replay(struct dataplane *dataplane, enum dataplane_program program, const void *frame,
+		     size_t frame_size, struct error *err)
 {
 	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = frame, .data_size_in = frame_size);
 
-	if (bpf_prog_test_run_opts(dataplane->programs[PROGRAM_XDP], &run))
+	if (bpf_prog_test_run_opts(dataplane->programs[program], &run))
 		return fail(err, errno, "the kernel cannot run the XDP program on a frame: %m");
 	return 0;
 }

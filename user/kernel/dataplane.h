@@ -90,9 +90,10 @@ void dataplane_wait_for_packets(const struct dataplane *dataplane);
 uint64_t dataplane_memory_bytes(uint32_t sources, bool fleet);
 uint64_t dataplane_lru_bytes(uint64_t entries, uint64_t key_bytes, uint64_t value_bytes);
 
-/* Runs one frame through a private copy, which leaves its decision in dataplane->replay. */
-int dataplane_replay(struct dataplane *dataplane, const void *frame, size_t frame_size,
-		     struct error *err);
+/* Runs one frame through a private copy. The XDP program leaves its decision in dataplane->replay.
+ */
+int dataplane_replay(struct dataplane *dataplane, enum dataplane_program program, const void *frame,
+		     size_t frame_size, struct error *err);
 
 /* Returns how many CPUs may run the program at once. */
 static inline uint32_t dataplane_online_cpus(const struct dataplane *dataplane)

@@ -14,7 +14,7 @@ def _guest(link):
     return guest
 
 
-def _nat(link, *rules):
+def nat(link, *rules):
     """Takes (hook, rule) pairs."""
     link.edge.run("nft", "-f", "-", input="table inet nat {\n" + "\n".join(
         f"chain {hook}_ {{ type nat hook {hook} priority 0; {rule}; }}" for hook, rule in rules) +
@@ -26,7 +26,7 @@ def plain(link):
 
 
 def redirected(link):
-    _nat(link, ("prerouting", "meta l4proto { tcp, udp } th dport 443 redirect to :8443"))
+    nat(link, ("prerouting", "meta l4proto { tcp, udp } th dport 443 redirect to :8443"))
     return Place(link.edge, link.edge_address, 8443)
 
 
@@ -39,7 +39,7 @@ def container(link):
     link.edge.sysctl("ipv4/ip_forward", 1)
     link.edge.sysctl("ipv6/conf/all/forwarding", 1)
     published = f"iifname {link.name} meta l4proto {{ tcp, udp }} th dport 443"
-    _nat(link, ("prerouting", f"{published} dnat ip to 172.17.0.2:8443; "
+    nat(link, ("prerouting", f"{published} dnat ip to 172.17.0.2:8443; "
                               f"{published} dnat ip6 to [fd00::2]:8443"),
          ("postrouting", "iifname g0 masquerade random"))
     return Place(guest, link.edge_address, 8443)

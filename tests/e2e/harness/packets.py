@@ -59,16 +59,17 @@ def _extension(kind, following):
 
 
 def ip(source, proto, payload, *, to=None, ttl=64, options=b"", extensions=(), offset=0,
-       more=False):
+       more=False, identity=1):
     """`options` are IPv4's, `extensions` IPv6's. `offset`, in bytes, or `more` makes a fragment."""
     addresses = _addresses(source, to)
     if version_of(source) == 4:
         size = 20 + len(options)
-        header = struct.pack("!BBHHHBBH", 0x40 | size // 4, 0, size + len(payload), 1,
+        header = struct.pack("!BBHHHBBH", 0x40 | size // 4, 0, size + len(payload), identity,
                              more << 13 | offset // 8, ttl, proto, 0) + addresses + options
         return ether(ETHERTYPE[4], _with_checksum(header, 10) + payload)
     if offset or more:
-        proto, payload = FRAGMENT, struct.pack("!BBHI", proto, 0, offset | more, 1) + payload
+        header = struct.pack("!BBHI", proto, 0, offset | more, identity)
+        proto, payload = FRAGMENT, header + payload
     for kind in reversed(extensions):
         proto, payload = kind, _extension(kind, proto) + payload
     header = struct.pack("!IHBB", 6 << 28, len(payload), proto, ttl) + addresses
@@ -86,6 +87,13 @@ def _transport(source, proto, segment, checksum_offset, *, cut=None, **ip_option
 def udp(source, port=9, *, source_port=40000, payload=b"", **ip_options):
     header = struct.pack("!HHHH", source_port, port, 8 + len(payload), 0)
     return _transport(source, UDP, header + payload, 6, **ip_options)
+
+
+def fragments(source, port=9, *, size, source_port=40000, to=None, **ip_options):
+    """A UDP datagram with a payload of `size` bytes, in fragments of 1,200."""
+    whole = udp(source, port, source_port=source_port, to=to, payload=bytes(size))[-size - 8:]
+    return [ip(source, UDP, whole[at:at + 1200], offset=at, more=at + 1200 < len(whole), to=to,
+               **ip_options) for at in range(0, len(whole), 1200)]
 
 
 def tcp(source, port=443, flags=SYN, *, source_port=40000, payload=b"", tcp_options=b"",

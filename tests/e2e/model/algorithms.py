@@ -40,8 +40,8 @@ class TokenBucket:
     def full(self):
         return self.tokens == self.limit.burst
 
-    def take(self, cost):
-        if self.tokens < cost:
+    def take(self, cost, overdraft):
+        if self.tokens + overdraft < cost:
             return False
         self.tokens -= cost
         return True
@@ -69,9 +69,9 @@ class SlidingLog:
     def full(self):
         return not self.admissions
 
-    def take(self, cost):
+    def take(self, cost, overdraft):
         spent = sum(self.weight(time) * amount for time, amount in self.admissions)
-        if int(spent) + cost > self.limit.count:
+        if int(spent) + cost > self.limit.count + overdraft:
             return False
         self.admissions.append((self.now, cost))
         return True

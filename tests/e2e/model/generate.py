@@ -90,6 +90,7 @@ def _rule(rng, name, algorithms):
     rule = {"name": name}
     if match := _match(rng):
         rule["match"] = match
+    rule |= _sometimes(rng, 0.1, {"spare": ["seen"]})
     if len(match) > 1 and rng.random() < 0.2:
         return rule | rng.choice([{"always": "drop"}, {"always": "pass"},
                                   {"always": "drop", "action": "observe"}])
@@ -148,18 +149,6 @@ def _quic(rng, source, options, ports):
     return Packet(frame, proto="udp", new=size >= 1200, payload=frame[-size:], **ports)
 
 
-def _first_fragment(rng, source, options, ports):
-    frame = packets.udp(source, payload=bytes(20000), cut=1200, **ports, **options)
-    return Packet(frame, proto="udp", fragment=True, payload=bytes(1192), **ports,
-                  datagram_length=len(frame) - 14 - 1200 + 20008)
-
-
-def _later_fragment(rng, source, options, ports):
-    proto, number = rng.choice([("tcp", packets.TCP), ("udp", packets.UDP)])
-    frame = packets.ip(source, number, rng.randbytes(1200), offset=1200, **options)
-    return Packet(frame, proto=proto, fragment=True)
-
-
 def _icmp(rng, source, options, ports):
     echo = rng.random() < 0.5
     number = {4: (0, 8), 6: (129, 128)}[packets.version_of(source)][echo]
@@ -180,11 +169,24 @@ def _settled(rng, source, options, ports):
                               "pass essential")])
 
 
-KINDS = [_tcp, _tcp, _tcp, _udp, _udp, _quic, _first_fragment, _later_fragment, _icmp, _tunnel,
+KINDS = [_tcp, _tcp, _tcp, _udp, _udp, _quic, _icmp, _tunnel,
          _settled]
 
 
-def _packet(rng, sources):
+def _datagram(rng, source, options, ports, identity):
+    """Its fragments, of which one may be lost or overtaken."""
+    frames = packets.fragments(source, size=rng.choice([1300, 4000, 20000]), identity=identity,
+                               **ports, **options)
+    parts = [Packet(frames[0], proto="udp", fragment=True, datagram=identity, payload=bytes(1192),
+                    **ports)]
+    parts += [Packet(frame, proto="udp", fragment=True, datagram=identity) for frame in frames[1:]]
+    if rng.random() < 0.3:
+        rng.shuffle(parts)
+    return parts[rng.random() < 0.2:]
+
+
+def _burst(rng, sources, identity):
+    """A packet, or the fragments of a datagram."""
     source = rng.choice(sources)
     version = packets.version_of(source)
     options = {"to": rng.choice(DESTINATIONS[version]), "ttl": rng.choice([1, 64, 64, 200])}
@@ -192,12 +194,14 @@ def _packet(rng, sources):
         options |= ({"options": b"\1" * rng.choice([4, 40])} if version == 4 else
                     {"extensions": [packets.HOP_BY_HOP, packets.DESTINATION]})
     ports = {"port": rng.choice(PORTS), "source_port": rng.choice(PORTS)}
-    packet = rng.choice(KINDS)(rng, source, options, ports)
-    packet.source, packet.to, packet.length = source, options["to"], len(packet.frame) - 14
-    packet.ttl = options["ttl"]
+    parts = (_datagram(rng, source, options, ports, identity) if rng.random() < 0.2 else
+             [rng.choice(KINDS)(rng, source, options, ports)])
     tags = [packets.DOT1Q] * rng.choice([0, 0, 0, 1, 4])
-    packet.frame = packets.tagged(packet.frame.ljust(60, b"\0"), *tags)
-    return packet
+    for packet in parts:
+        packet.source, packet.to, packet.length = source, options["to"], len(packet.frame) - 14
+        packet.ttl = options["ttl"]
+        packet.frame = packets.tagged(packet.frame.ljust(60, b"\0"), *tags)
+    return parts
 
 
 def random_trace(rng, count):
@@ -207,8 +211,10 @@ def random_trace(rng, count):
     while len(trace) < count:
         if rng.random() < 0.1:
             time_ns += rng.choice([-1, 1, 1, 1, 100, 100_000]) * rng.randrange(SECOND)
-        packet, gap_ns = _packet(rng, sources), rng.choice([1, 10**3, 10**6, 10**8, SECOND])
-        for _ in range(1 if packet.settled else rng.choice([1, 1, 3, 10, 40])):
+        parts = _burst(rng, sources, len(trace))
+        gap_ns = rng.choice([1, 10**3, 10**6] + [10**8, SECOND] * (not parts[0].fragment))
+        is_single = parts[0].settled or parts[0].fragment
+        for packet in parts * (1 if is_single else rng.choice([1, 1, 3, 10, 40])):
             time_ns += rng.randrange(gap_ns)
             trace.append((time_ns, packet))
     return trace

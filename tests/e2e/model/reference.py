@@ -7,6 +7,7 @@ import functools
 from ipaddress import ip_address, ip_network
 
 from .algorithms import ALGORITHMS, Limit, duration
+from .seen import Seen
 
 NAT64 = ip_network("64:ff9b::/96")
 INTERFACES = ["eth0", "eth1"]  # A replay's packets arrive on the first.
@@ -29,7 +30,8 @@ class Packet:
     ttl: int = 64
     payload: bytes = dataclasses.field(default=b"", repr=False)  # as far as this frame has it
     icmp_type: tuple = ()  # its name and its number
-    datagram_length: int = None  # of a first UDP fragment
+    datagram: int = None  # the same in all fragments of a datagram
+    early_length: int = 0  # of the later fragments that passed before this first one
 
 
 _address, _network = functools.cache(ip_address), functools.cache(ip_network)
@@ -77,12 +79,20 @@ MATCHES = {
 }
 
 
+def _may_fit(match, packet):
+    """Whether the packet has the protocol and the port that `match` asks for."""
+    protocols = ([match["proto"]] if "proto" in match else ["tcp"] if "tcp_flags" in match else
+                 ["tcp", "udp"] if match.keys() & {"ports", "source_ports", "payload"} else None)
+    return ((not protocols or packet.proto in protocols) and
+            ("ports" not in match or _in_ranges(match["ports"], packet.port)))
+
+
 class Rule:
     def __init__(self, keys):
         self.keys, self.name, self.match = keys, keys["name"], keys.get("match", {})
         self.states = {}
         self.strikes = collections.Counter()
-        self.counters = {"admitted": 0, "limited": 0}
+        self.counters = {"admitted": 0, "limited": 0, "spared": 0}
 
     def matches(self, packet):
         is_later_fragment = packet.fragment and packet.port is None
@@ -115,28 +125,34 @@ class Rule:
                       for net in _covering(override["from"], packet.source)]
         return max(candidates)[1] if candidates else None
 
+    def needs_first_fragment(self):
+        return self.counts_ports() or self.match.keys() & {
+            "ports", "source_ports", "payload", "new", "tcp_flags", "icmp_types"}
+
     def cost(self, limit, packet):
         if not limit.in_bytes:
             return 1
-        blind_to_later_fragments = (self.match.keys() & {"ports", "source_ports", "payload"}
-                                    or self.counts_ports())
-        return blind_to_later_fragments and packet.datagram_length or packet.length
+        return packet.length + (packet.early_length if self.needs_first_fragment() else 0)
 
-    def charge(self, packet, now):
+    def charge(self, packet, now, follows_first):
         """Returns whether the packet is admitted.
 
         A source's strikes are its limited packets since its bucket was last full, or its last ban.
         """
         tier = self.tier(packet)
         key = self.bucket(packet)
+        algorithm = self.keys.get("algorithm", "token-bucket")
+        limit = Limit(self.keys if tier is None else self.keys["overrides"][tier])
+        if follows_first and not limit.in_bytes and self.needs_first_fragment():
+            return True
+        overdraft = (65535 if limit.in_bytes else 64) * (follows_first and algorithm != "sliding-log")
         if key not in self.states:
-            limit = Limit(self.keys if tier is None else self.keys["overrides"][tier])
-            self.states[key] = ALGORITHMS[self.keys.get("algorithm", "token-bucket")](limit, now)
+            self.states[key] = ALGORITHMS[algorithm](limit, now)
         state = self.states[key]
         state.advance(now)
         if state.full():
             self.strikes[key] = 0
-        if state.take(self.cost(state.limit, packet)):
+        if state.take(self.cost(limit, packet), overdraft):
             return True
         self.strikes[key] += 1
         return False
@@ -155,6 +171,9 @@ class Reference:
         self.file = file
         self.rules = [Rule(keys) for keys in file["rules"]]
         self.banned_until = {}
+        self.seen = Seen()
+        self.datagrams = {}  # the first fragment, its matching rules, whether seen, and its verdict
+        self.early_lengths = collections.Counter()
         self.now = 0
 
     def verdict(self, time, packet):
@@ -168,19 +187,47 @@ class Reference:
         if any(self.now < self.banned_until[net]
                for net in _covering(self.banned_until, packet.source)):
             return "drop ban"
-        return self._apply_rules(packet)
-
-    def _apply_rules(self, packet):
+        if packet.datagram in self.datagrams:
+            return self._follow_first(packet, *self.datagrams[packet.datagram])
+        packet = dataclasses.replace(packet, early_length=self.early_lengths[packet.datagram])
         matching = [rule for rule in self.rules if rule.matches(packet)]
+        is_seen = self._is_watched(packet) and self.seen.record(packet, self.now)
+        verdict = self._apply_rules(packet, matching, is_seen)
+        if packet.fragment and packet.port:
+            self.datagrams[packet.datagram] = packet, matching, is_seen, verdict
+        elif packet.fragment and verdict.startswith("pass"):
+            self.early_lengths[packet.datagram] += packet.length
+        return verdict
+
+    def is_undecided(self, time, packet):
+        """Whether the manual leaves it open if the packet is seen."""
+        return not packet.settled and self.seen.is_undecided(packet, max(self.now, time))
+
+    def _is_watched(self, packet):
+        return any("seen" in rule.keys.get("spare", []) and _may_fit(rule.match, packet)
+                   for rule in self.rules)
+
+    def _follow_first(self, packet, first, matching, is_seen, verdict):
+        if verdict.startswith("pass"):
+            packet = dataclasses.replace(first, length=packet.length, early_length=0)
+            return self._apply_rules(packet, matching, is_seen, follows_first=True)
+        for rule in matching:
+            rule.counters["limited"] += verdict.endswith(" " + rule.name)
+        return verdict
+
+    def _apply_rules(self, packet, matching, is_seen, follows_first=False):
         observed = []
         for rule in matching:
+            if is_seen and "seen" in rule.keys.get("spare", []):
+                rule.counters["spared"] += 1
+                continue
             if always := rule.keys.get("always"):
                 rule.counters["admitted" if always == "pass" else "limited"] += 1
                 if "action" not in rule.keys:
                     return f"{always} {rule.name}"
                 observed.append(rule.name)
                 continue
-            limited = not rule.charge(packet, self.now)
+            limited = not rule.charge(packet, self.now, follows_first)
             rule.counters["limited" if limited else "admitted"] += 1
             action = rule.keys.get("action", "drop")
             if limited and action == "observe":

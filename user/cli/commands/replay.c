@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "cli/capture.h"
 #include "cli/commands/stats.h"
 #include "status/stats.h"
@@ -53,6 +54,7 @@ static int load_private_copy(const struct invocation *invocation, struct datapla
 	if (rc)
 		return rc;
 	publish_commit(dataplane, ruleset, false);
+	dataplane->globals->egress_sure_until_s = UINT32_MAX;
 	*out = take_pointer(dataplane);
 	return 0;
 }
@@ -65,9 +67,16 @@ static int on_frame(const struct frame *frame, void *argument, struct error *err
 	packet->now_ns = frame->time_ns;
 	packet->frame_bytes = frame->wire_bytes;
 
-	int rc = dataplane_replay(replay->dataplane, frame->head, frame->head_bytes, err);
+	int rc = frame->is_arriving ? dataplane_replay(replay->dataplane, PROGRAM_XDP, frame->head,
+						       frame->head_bytes, err) :
+				      0;
 
-	if (!rc && replay->verdicts)
+	/* The kernel refuses to run it on some frames that are cut short, and those prove nothing.
+	 */
+	if (frame->is_leaving && dataplane_policy(replay->dataplane)->notes)
+		dataplane_replay(replay->dataplane, PROGRAM_EGRESS, frame->head, frame->head_bytes,
+				 &(struct error){ "" });
+	if (!rc && frame->is_arriving && replay->verdicts)
 		printf("%" PRIu64 " %s %s\n", frame->number, verdict_names[packet->verdict],
 		       reason_name(dataplane_policy(replay->dataplane), packet->reason));
 	return rc;
@@ -81,6 +90,29 @@ static void stay_on_this_cpu(void)
 	CPU_ZERO(&cpus);
 	CPU_SET(sched_getcpu(), &cpus);
 	sched_setaffinity(0, sizeof(cpus), &cpus);
+}
+
+/* A connection shows only in both directions together. */
+static void warn_of_missing_replies(const struct dataplane *dataplane)
+{
+	const struct hg_policy *policy = dataplane_policy(dataplane);
+	struct hg_counters counters;
+	uint64_t limited = 0, spared = 0;
+
+	counters_read(dataplane, &counters);
+	for (const struct hg_rule *rule = policy->rules; rule < policy->rules + policy->rule_count;
+	     rule++) {
+		if (!(rule->flags & (HG_RULE_SPARE_ESTABLISHED | HG_RULE_SPARE_RETURNING)))
+			continue;
+		limited += counters.rules[rule->id].limited;
+		spared += counters.rules[rule->id].spared;
+	}
+	if (dataplane->globals->blind_until_s)
+		log_warning(
+			"the capture lacks the replies to some handshakes, so replay cannot follow those connections, and spares them; capture both directions");
+	else if (limited && !spared)
+		log_warning(
+			"replay cannot follow any connection in this capture, so `established` and `returning` spared nothing; if it has real clients, capture both directions");
 }
 
 static int replay(const struct invocation *invocation, struct error *err)
@@ -98,8 +130,11 @@ static int replay(const struct invocation *invocation, struct error *err)
 	rc = rc ?: capture_open(invocation, invocation->arguments[0], &capture, err);
 	if (rc)
 		return rc;
+	capture_keep_replies(capture);
 	rc = capture_read(capture, !verdicts || !isatty(STDOUT_FILENO), on_frame,
 			  &(struct replay){ dataplane, verdicts }, err);
+	if (!rc)
+		warn_of_missing_replies(dataplane);
 	if (rc || verdicts)
 		return rc;
 

@@ -81,12 +81,15 @@ static void print_rule(const struct explained_rule *rule)
 	if (rule->from)
 		print_and_free("  from", explain_entry(rule->from));
 	if (rule->spared) {
-		print_line("  spared", rule->spared_as_returning ? "this address is returning" :
+		print_line("  spared", rule->spared_as_seen	 ? "this address is seen" :
+				       rule->spared_as_returning ? "this address is returning" :
 								   "this address is trusted");
 		return;
 	}
 	if (rule->spares_established)
 		print_line("  spared", "its established connections");
+	if (rule->spares_seen)
+		print_line("  spared", "its packets once one has come again");
 	if (rule->banned)
 		print_and_free("  banned", explain_time_left(rule->banned));
 	if (rule->always)
@@ -112,6 +115,11 @@ static void print_explanation(const struct explanation *facts)
 		print_and_free("trust", explain_ban_trust(facts->trust));
 	if (facts->returning)
 		print_and_free("returning", explain_time_left(facts->returning));
+	for (size_t i = 0; i < facts->seen_count; i++) {
+		CLEANUP(free) char *left = explain_time_left(&facts->seen[i].left);
+
+		print_and_free("seen", xasprintf("at %s, %s", facts->seen[i].service, left));
+	}
 	if (!facts->pause && !facts->allow && !facts->deny && !facts->ban && !facts->trust &&
 	    !facts->returning)
 		print_row("It is not allowed, denied, banned or trusted.", 0);
@@ -158,7 +166,7 @@ const struct command explain_command = {
 	.max_arguments = 1,
 	.run = explain,
 	.options = {
-		{ "port", 0, "NUMBER", "its bucket at this port, under `per.with`" },
+		{ "port", 0, "NUMBER", "what it meets at this port" },
 		{ "source-port", 0, "NUMBER", "its bucket from this port" },
 		{ "to", 0, "ADDRESS", "its bucket at this destination" },
 		OPTION_JSON,

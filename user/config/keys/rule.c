@@ -302,7 +302,7 @@ static int read_rule(struct reader *reader, const struct node *node, void *objec
 	ban_review(reader, node, &rule);
 	if (breaks_excepted_datagrams(&rule))
 		warn_at(reader, node_key(node, "match"),
-			"later fragments have no ports or payload to fit `not`, so this rule also drops large datagrams that it excepts; add `ports: 0-65535` beside `not` to leave those fragments alone");
+			"later fragments that overtake their first have no ports or payload to fit `not`, so this rule drops some large datagrams that it excepts; add `ports: 0-65535` beside `not` to leave those fragments alone");
 	if (rule.always && !rule.spare && !node_key(node, "match"))
 		warn_at(reader, node,
 			"this rule has `always` and no `match`, so it decides every IP packet that reaches it");

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "abi/sources/returning.h"
+#include "limit/seen_key.h"
 
 static union hg_address wire_address(const struct prefix *address)
 {
@@ -266,4 +266,40 @@ uint64_t inspect_returning_until_ns(const struct dataplane *dataplane, const str
 	if (bpf_map_lookup_elem(dataplane->optional_tables[HG_OPTIONAL_RETURNING], &key, &seen_ns))
 		return 0;
 	return seen_ns + HG_RETURNING_NS;
+}
+
+/* The table holds only digests, so this tries every protocol and port. */
+struct visits inspect_visits(const struct dataplane *dataplane, const struct prefix *address)
+{
+	const int table = dataplane->optional_tables[HG_OPTIONAL_SEEN];
+	struct visits visits = { 0 };
+
+	if (table < 0)
+		return visits;
+
+	const uint32_t sources = dataplane->globals->sources;
+	const uint32_t count = hg_first_packet_lines(sources) + hg_came_back_lines(sources);
+	union hg_seen_line *lines = map_memory(table, sizeof(*lines), count);
+	const union hg_address wire = wire_address(address);
+	const union hg_address source = hg_returning_key(address_kind_of(address), &wire);
+	const uint64_t now_ns = monotonic_ns();
+
+	for (uint32_t protocol = 0; lines && protocol <= UINT8_MAX; protocol++) {
+		const bool has_ports = protocol == IPPROTO_TCP || protocol == IPPROTO_UDP;
+
+		for (uint32_t port = 0; port <= (has_ports ? UINT16_MAX : 0); port++) {
+			const uint64_t key =
+				hg_visit_key(&dataplane->globals->seed, &source, protocol, port);
+			const uint64_t entry = hg_timed_get(
+				&lines[hg_came_back_line_of(key, sources)].came_back, key);
+			const uint64_t until_ns = (uint64_t)hg_timed_until_s(entry)
+						  << HG_FLOW_TIME_SHIFT;
+
+			if (until_ns > now_ns)
+				*array_append(visits.items, visits.count) =
+					(struct visit){ protocol, port, until_ns };
+		}
+	}
+	map_memory_release(lines, count * sizeof(*lines));
+	return visits;
 }

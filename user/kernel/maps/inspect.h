@@ -49,3 +49,17 @@ double inspect_longest_refill_s(const struct hg_policy *policy);
 /* 0 if it never was returning. */
 uint64_t inspect_returning_until_ns(const struct dataplane *dataplane,
 				    const struct prefix *address);
+
+/* A protocol and port to which a source has come back. */
+struct visit {
+	uint8_t protocol;
+	uint16_t port; /* 0 if the protocol has none */
+	uint64_t until_ns;
+};
+
+struct visits {
+	struct visit *items; /* The holder frees them. */
+	size_t count;
+};
+
+struct visits inspect_visits(const struct dataplane *dataplane, const struct prefix *address);
