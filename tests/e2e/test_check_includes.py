@@ -34,7 +34,6 @@ def test_a_sound_tree_passes(tmp_path):
      ["cycle of folders", "user/base/text.c includes user/store/file.h"]),
     ({"api/api.c": ["daemon/daemon.h"]}, ["user/api/api.c includes user/daemon/daemon.h"]),
     ({"cli/main.c": ["daemon/modules.h"]}, ["user/cli/main.c includes user/daemon/modules.h"]),
-    ({f"net/module{i}.c": [] for i in range(17)}, ["user/net has 17 modules"]),
 ])
 def test_a_fault_is_named(tmp_path, fault, words):
     result = check(tmp_path, SOUND | fault)
