@@ -131,7 +131,7 @@ HG_INLINE bool take_fast_path(struct xdp_md *ctx, const struct packet *packet,
 	if (unlikely(may_be_exempt(headers)) || unlikely(may_count_as_seen(policy, headers)))
 		return false;
 
-	const __u64 rules = candidate_rules(policy->matchers, headers);
+	const __u64 rules = hg_candidate_rules(policy->matchers, headers);
 	const bool notes = is_worth_noting(policy, headers);
 	enum hg_reason reason = HG_REASON_UNMATCHED;
 

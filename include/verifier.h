@@ -14,6 +14,16 @@
 #define HG_UNROLLED
 #endif
 
+/*
+ * The verifier checks such a function once, apart from its callers, and not once for each path or
+ * loop round that reaches it. In return it must allow for NULL pointers and any field values.
+ */
+#ifdef __bpf__
+#define VERIFIED_ALONE __attribute__((noinline))
+#else
+#define VERIFIED_ALONE HG_INLINE
+#endif
+
 /* Hides what the compiler knows of a value, so that it keeps a check that the verifier needs. */
 #define opaque(value)                            \
 	({                                       \

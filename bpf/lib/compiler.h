@@ -22,12 +22,6 @@ HG_INLINE bool likely(bool condition)
 #define READ_ONCE(variable) (*(const volatile __typeof__(variable) *)&(variable))
 #define WRITE_ONCE(variable, value) (*(volatile __typeof__(variable) *)&(variable) = (value))
 
-/*
- * The verifier checks such a function once, apart from its callers, and not once for each path or
- * loop round that reaches it. In return it must allow for NULL pointers and any field values.
- */
-#define VERIFIED_ALONE __attribute__((noinline))
-
 /* Keeps a pointer in a register, where the compiler would work it out again for each field. */
 #define in_register(pointer)                      \
 	({                                        \

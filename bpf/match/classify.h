@@ -1,42 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Finds the rules that match a packet. Each property of the packet indexes a table of rule masks,
- * and the masks are ANDed, so 64 rules cost what one does.
- */
+/* Finds the rules that match a packet, by match/rule_masks.h and what only XDP can look up. */
 #pragma once
 
 #include "lib/ingress.h"
 #include "match/lists.h"
 #include "match/payload.h"
-
-/* Returns the rules that fit the properties which most rules name. Others may narrow them. */
-HG_INLINE __u64 candidate_rules(const struct hg_matcher *matcher, const struct hg_headers *headers)
-{
-	__u64 rules = matcher->by_protocol[headers->family & 1][headers->protocol] &
-		      matcher->by_traits[headers->traits & (HG_TRAIT_SETS - 1)];
-
-	if (rules & matcher->need.port)
-		rules &= matcher->by_port[headers->port];
-	return rules;
-}
-
-/* A table that no candidate needs is not filled, and must not be read. */
-HG_INLINE __u64 narrow_by_headers(const struct hg_matcher *matcher,
-				  const struct hg_headers *headers, __u64 rules)
-{
-	if (rules & matcher->need.source_port)
-		rules &= matcher->by_source_port[headers->source_port];
-	if (rules & matcher->need.tcp_flags)
-		rules &= matcher->by_tcp_flags[headers->tcp_flags];
-	if (rules & matcher->need.ttl)
-		rules &= matcher->by_ttl[headers->ttl];
-	if (rules & matcher->need.icmp_type)
-		rules &= matcher->by_icmp_type[headers->family & 1][headers->icmp_type];
-	if (rules & matcher->need.length)
-		rules &= matcher->by_length[(__u16)opaque(
-			headers->bytes > 0xffff ? 0xffff : headers->bytes)];
-	return rules;
-}
+#include "match/rule_masks.h"
 
 /*
  * The daemon may not have described a new interface yet. A rule that names interfaces then leaves
@@ -85,7 +54,7 @@ VERIFIED_ALONE int narrow_rules(struct xdp_md *ctx, struct packet *packet, __u32
 
 	const struct hg_matcher *matcher = matcher_at(packet->policy, sense);
 
-	*rules = narrow_by_headers(matcher, &packet->headers, *rules);
+	*rules = hg_narrow_by_headers(matcher, &packet->headers, *rules);
 	if (*rules & matcher->need.interface)
 		*rules &= rules_of_interface(ctx, matcher, sense);
 	if (*rules & matcher->need.payload)
@@ -105,7 +74,8 @@ VERIFIED_ALONE int settle_candidates(struct xdp_md *ctx, struct packet *packet, 
 
 	if (!excepted)
 		return 0;
-	excepted &= candidate_rules(matcher_at(packet->policy, HG_MUST_NOT_FIT), &packet->headers);
+	excepted &=
+		hg_candidate_rules(matcher_at(packet->policy, HG_MUST_NOT_FIT), &packet->headers);
 	narrow_rules(ctx, packet, HG_MUST_NOT_FIT, &excepted);
 	*rules &= ~excepted;
 	return 0;
@@ -115,7 +85,7 @@ HG_INLINE __u64 matching_rules(struct xdp_md *ctx, const struct hg_policy *polic
 			       struct packet *packet)
 {
 	const struct hg_matcher *matcher = &policy->matchers[HG_MUST_FIT];
-	__u64 rules = candidate_rules(matcher, &packet->headers);
+	__u64 rules = hg_candidate_rules(matcher, &packet->headers);
 
 	if (unlikely(rules & matcher->need.more))
 		settle_candidates(ctx, packet, &rules);

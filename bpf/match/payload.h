@@ -4,13 +4,7 @@
 
 #include "lib/packet.h"
 #include "lib/scratch.h"
-#include "parse/pattern.h"
-
-VERIFIED_ALONE int has_pattern(const union hg_payload *payload, __u32 bytes,
-			       const struct hg_pattern *pattern)
-{
-	return payload && pattern && hg_has_pattern(payload, bytes, pattern);
-}
+#include "match/rule_masks.h"
 
 /* Keeps those of *@rules that have no `payload`, or one of whose patterns the packet has. */
 VERIFIED_ALONE int narrow_by_payload(struct xdp_md *ctx, const struct packet *packet, __u32 sense,
@@ -30,9 +24,6 @@ VERIFIED_ALONE int narrow_by_payload(struct xdp_md *ctx, const struct packet *pa
 	if (!bytes || bpf_xdp_load_bytes(ctx, payload_offset(&packet->headers), payload,
 					 bounded_size(bytes, sizeof(*payload))))
 		return 0;
-	for (__u32 i = 0; i < HG_MAX_PATTERNS && i < matcher->pattern_count; i++)
-		if ((matcher->by_pattern[i] & undecided) &&
-		    has_pattern(payload, bytes, &matcher->patterns[i]))
-			*rules |= matcher->by_pattern[i];
+	hg_add_by_pattern(matcher, payload, bytes, undecided, rules);
 	return 0;
 }

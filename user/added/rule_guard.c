@@ -6,7 +6,7 @@
 #include <netinet/tcp.h>
 #include <string.h>
 
-#include "compile/fit.h"
+#include "compile/sieve.h"
 #include "net/network.h"
 #include "prefix/wide_entries.h"
 
@@ -101,7 +101,7 @@ static struct packet_facts ordinary_tcp(enum hg_family family, bool opens, unsig
 				      } };
 }
 
-static bool fits_nearly_all(const struct match *match, enum hg_family family, bool opens,
+static bool fits_nearly_all(const struct sieve *sieve, enum hg_family family, bool opens,
 			    const char *interface)
 {
 	unsigned short random[3] = { 1, 2, 3 };
@@ -110,7 +110,7 @@ static bool fits_nearly_all(const struct match *match, enum hg_family family, bo
 	for (size_t i = 0; i < PROBES; i++) {
 		const struct packet_facts packet = ordinary_tcp(family, opens, random);
 
-		count += match_fits(match, &packet, interface);
+		count += sieve_passes(sieve, &packet, interface);
 	}
 	return count >= NEARLY_ALL;
 }
@@ -122,10 +122,13 @@ static const char *what_is_refused(const struct rule *rule, const struct config 
 
 	/* The probes have the address 0, which no sensible `not` names. */
 	match.from = match.to = NULL;
+
+	CLEANUP(free) struct sieve *sieve = sieve_new(&match);
+
 	for (int opens = rule->spare & SPARE_ESTABLISHED ? 1 : 0; opens <= 1; opens++)
 		for (size_t i = 0; !i || i < config->interface_count; i++)
 			for (enum hg_family family = 0; family < HG_FAMILIES; family++)
-				if (fits_nearly_all(&match, family, opens, config->interfaces[i]))
+				if (fits_nearly_all(sieve, family, opens, config->interfaces[i]))
 					return opens ? "every new TCP connection" : "all TCP";
 	return NULL;
 }

@@ -25,6 +25,9 @@ bool compile_table_is_shared(const struct config *a, const struct config *b,
 void compile_matches(const struct config *config,
 		     const struct prefix_table tables[HG_PREFIX_TABLES], struct hg_policy *policy);
 
+/* Compiles @match, less its `not`, interfaces and addresses, as the only rule of @matcher. */
+void compile_lone_match(const struct match *match, struct hg_matcher *matcher);
+
 struct succession {
 	/* the policy being replaced; all zeros if there is none */
 	const struct hg_policy *previous;

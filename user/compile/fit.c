@@ -4,8 +4,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "parse/pattern.h"
-
 bool match_fits_protocol(const struct match *match, enum hg_family family, uint8_t protocol)
 {
 	if (match_needs_tcp_or_udp(match) && protocol != IPPROTO_TCP && protocol != IPPROTO_UDP)
@@ -66,55 +64,4 @@ struct packet_facts packet_facts_of(const struct hg_headers *headers, const uint
 		MIN(MIN(payload_bytes(headers), head_bytes - offset), sizeof(packet.payload));
 	memcpy(&packet.payload, head + offset, packet.payload_bytes);
 	return packet;
-}
-
-static bool spans_fit(const struct spans *spans, uint32_t value)
-{
-	return !spans->count || spans_hold(spans, MIN(value, UINT16_MAX));
-}
-
-static bool list_fits(const struct list *list, const struct hg_headers *headers,
-		      const union hg_address *address)
-{
-	if (!list)
-		return true;
-
-	const struct prefix prefix = packet_address(headers, address);
-	const struct range range = prefix_range(&prefix);
-
-	return list_find_holder(list, &range);
-}
-
-static bool payload_fits(const struct patterns *patterns, const struct packet_facts *packet)
-{
-	for (size_t i = 0; i < patterns->count; i++) {
-		const struct hg_pattern pattern = compile_pattern(&patterns->items[i]);
-
-		if (hg_has_pattern(&packet->payload, packet->payload_bytes, &pattern))
-			return true;
-	}
-	return !patterns->count;
-}
-
-static bool own_keys_fit(const struct match *match, const struct packet_facts *packet,
-			 const char *interface)
-{
-	const struct hg_headers *headers = &packet->headers;
-
-	return match_fits_protocol(match, headers->family, headers->protocol) &&
-	       match_fits_traits(match, headers->traits) &&
-	       spans_fit(&match->ports, headers->port) &&
-	       spans_fit(&match->source_ports, headers->source_port) &&
-	       spans_fit(&match->length, headers->bytes) && spans_fit(&match->ttl, headers->ttl) &&
-	       match_fits_tcp_flags(match, headers->tcp_flags) &&
-	       match_fits_icmp_type(match, headers->family, headers->icmp_type) &&
-	       match_fits_interface(match, interface) && payload_fits(&match->payload, packet) &&
-	       list_fits(match->from, headers, &headers->source) &&
-	       list_fits(match->to, headers, &headers->destination);
-}
-
-bool match_fits(const struct match *match, const struct packet_facts *packet, const char *interface)
-{
-	return own_keys_fit(match, packet, interface) &&
-	       !(match->excepted && own_keys_fit(match->excepted, packet, interface));
 }

@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * What each key of a `match` means. matches.c fills XDP's tables from these functions, and
- * match_fits() applies them to a single packet.
- */
+/* What each key of a `match` means. matches.c fills the matchers' tables from these functions. */
 #pragma once
 
 #include "config/config.h"
@@ -21,6 +18,7 @@ struct packet_facts {
 	struct hg_headers headers;
 	union hg_payload payload;
 	uint32_t payload_bytes; /* how many of @payload are valid */
+	bool payload_is_lost;	/* It was not kept, so it might have had any pattern. */
 };
 
 /* @head is the start of the frame in which the parser found @headers. */
@@ -32,7 +30,3 @@ static inline struct prefix packet_address(const struct hg_headers *headers,
 {
 	return prefix_from_bytes(headers->family, address, headers->family == HG_IPV4 ? 32 : 128);
 }
-
-/* @interface is the filtered one that the packet came by. The lists are searched linearly. */
-bool match_fits(const struct match *match, const struct packet_facts *packet,
-		const char *interface);

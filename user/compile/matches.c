@@ -121,7 +121,6 @@ static void compile_tunnels(const struct config *config, const struct prefix_tab
 
 /* One matcher in the making. */
 struct compilation {
-	const struct config *config;
 	enum hg_sense sense;
 	struct hg_matcher *matcher;
 	const struct match
@@ -151,12 +150,7 @@ static void compile_addresses(const struct compilation *compilation,
 			      const struct prefix_table tables[HG_PREFIX_TABLES])
 {
 	struct hg_matcher *matcher = compilation->matcher;
-	const struct match *match;
 
-	for_each_match(match, bit, compilation) {
-		matcher->need.source |= match->from ? bit : 0;
-		matcher->need.destination |= match->to ? bit : 0;
-	}
 	compile_classes(&tables[HG_TABLE_SOURCES], SOURCE_LAYERS_PER_RULE, compilation->sense,
 			matcher->need.source, matcher->by_source_class);
 	compile_classes(&tables[HG_TABLE_DESTINATIONS], HG_SENSES, compilation->sense,
@@ -194,7 +188,6 @@ static uint64_t compile_spans(const struct compilation *compilation, size_t offs
 static void add_to_small_tables(const struct compilation *compilation, const struct match *match,
 				uint64_t bit)
 {
-	const struct config *config = compilation->config;
 	struct hg_matcher *matcher = compilation->matcher;
 
 	for (size_t value = 0; value <= UINT8_MAX; value++) {
@@ -208,9 +201,6 @@ static void add_to_small_tables(const struct compilation *compilation, const str
 	}
 	for (size_t traits = 0; traits < HG_TRAIT_SETS; traits++)
 		matcher->by_traits[traits] |= bit * match_fits_traits(match, traits);
-	for (size_t i = 0; i < HG_MAX_INTERFACES; i++)
-		matcher->by_interface[i] |=
-			bit * match_fits_interface(match, config->interfaces[i]);
 	for (size_t i = 0; i < match->payload.count; i++) {
 		matcher->by_pattern[matcher->pattern_count] = bit;
 		matcher->patterns[matcher->pattern_count++] =
@@ -219,29 +209,49 @@ static void add_to_small_tables(const struct compilation *compilation, const str
 	matcher->need.tcp_flags |= bit * match_has_tcp_flags(match);
 	matcher->need.icmp_type |= bit * match_has_icmp_types(match);
 	matcher->need.interface |= match->interfaces.count ? bit : 0;
+	matcher->need.source |= match->from ? bit : 0;
+	matcher->need.destination |= match->to ? bit : 0;
 	matcher->need.payload |= match->payload.count ? bit : 0;
+}
+
+/* Fills the tables of what a packet itself has, which is all but its interface and classes. */
+static void compile_packet_tables(const struct compilation *compilation)
+{
+	struct hg_matcher *matcher = compilation->matcher;
+	const struct match *match;
+
+	/* The large tables are left alone unless a rule needs them. */
+	memset(matcher, 0, offsetof(struct hg_matcher, by_port));
+	matcher->pattern_count = 0;
+	for_each_match(match, bit, compilation)
+		add_to_small_tables(compilation, match, bit);
+	matcher->need.port = COMPILE_SPANS(compilation, ports, matcher->by_port);
+	matcher->need.source_port =
+		COMPILE_SPANS(compilation, source_ports, matcher->by_source_port);
+	matcher->need.length = COMPILE_SPANS(compilation, length, matcher->by_length);
+	matcher->need.ttl = COMPILE_SPANS(compilation, ttl, matcher->by_ttl);
+}
+
+void compile_lone_match(const struct match *match, struct hg_matcher *matcher)
+{
+	compile_packet_tables(&(struct compilation){ .matcher = matcher, .matches = { match } });
 }
 
 static void compile_matcher(const struct config *config,
 			    const struct prefix_table tables[HG_PREFIX_TABLES], enum hg_sense sense,
 			    struct hg_matcher *matcher)
 {
-	struct compilation compilation = { .config = config, .sense = sense, .matcher = matcher };
+	struct compilation compilation = { .sense = sense, .matcher = matcher };
 	const struct match *match;
 
 	for (size_t i = 0; i < config->rule_count; i++)
 		compilation.matches[i] = match_of(&config->rules[i], sense);
-	/* The large tables are left alone unless a rule needs them. */
-	memset(matcher, 0, offsetof(struct hg_matcher, by_port));
-	matcher->pattern_count = 0;
-	for_each_match(match, bit, &compilation)
-		add_to_small_tables(&compilation, match, bit);
+	compile_packet_tables(&compilation);
 	compile_addresses(&compilation, tables);
-	matcher->need.port = COMPILE_SPANS(&compilation, ports, matcher->by_port);
-	matcher->need.source_port =
-		COMPILE_SPANS(&compilation, source_ports, matcher->by_source_port);
-	matcher->need.length = COMPILE_SPANS(&compilation, length, matcher->by_length);
-	matcher->need.ttl = COMPILE_SPANS(&compilation, ttl, matcher->by_ttl);
+	for_each_match(match, bit, &compilation)
+		for (size_t i = 0; i < HG_MAX_INTERFACES; i++)
+			matcher->by_interface[i] |=
+				bit * match_fits_interface(match, config->interfaces[i]);
 }
 
 /* A later fragment has no ports, so under a `per.with` of ports it has no bucket either. */

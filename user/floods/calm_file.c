@@ -125,10 +125,10 @@ static bool read_hour(const struct stored_hour *stored, size_t capacity, FILE *i
 		if (!read_stored_sample(in, is_format_1, &sample) || !is_sample(&sample))
 			return false;
 		traffic_add(&hour->traffic,
-			    &(struct packet_sample){ .packet.headers = sample.headers,
+			    &(struct packet_sample){ .packet = { .headers = sample.headers,
+								 .payload_is_lost = true },
 						     .weight = sample.weight,
-						     .time_ms = sample.time_ms,
-						     .payload_is_lost = true });
+						     .time_ms = sample.time_ms });
 	}
 	hour->traffic.threshold = stored->threshold;
 	return true;

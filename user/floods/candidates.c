@@ -19,18 +19,11 @@ void cleanup_candidates(struct candidates *candidates)
 static struct candidate measure(struct condition condition, const struct selection *now,
 				const struct selection *calm)
 {
-	struct candidate candidate = { .condition = condition };
+	const struct signature alone = { { condition }, 1 };
+	CLEANUP(selection) struct selection its_now = select_fitting(now, &alone);
+	CLEANUP(selection) struct selection its_calm = select_fitting(calm, &alone);
 
-	for (size_t i = 0; i < now->count; i++) {
-		if (!condition_holds(&condition, now->samples[i]))
-			continue;
-		candidate.now_per_s += sample_per_s(now, now->samples[i]);
-		candidate.now_samples++;
-	}
-	for (size_t i = 0; i < calm->count; i++)
-		if (condition_holds(&condition, calm->samples[i]))
-			candidate.calm_per_s += sample_per_s(calm, calm->samples[i]);
-	return candidate;
+	return (struct candidate){ condition, its_now.per_s, its_calm.per_s };
 }
 
 struct search {
@@ -135,10 +128,13 @@ static void propose_range(struct search *search, enum field field)
 /* Otherwise a destination would be chosen only for telling IPv4 from IPv6. */
 static bool has_sibling(const struct condition *destination, const struct selection *calm)
 {
-	for (size_t i = 0; i < calm->count; i++)
-		if (calm->samples[i]->packet.headers.family == destination->family &&
-		    !condition_holds(destination, calm->samples[i]))
+	for (size_t i = 0; i < calm->count; i++) {
+		const struct condition other =
+			prefix_under(BY_DESTINATION_ADDRESS, &calm->samples[i]->packet.headers);
+
+		if (other.family == destination->family && compare_prefixes(&other, destination))
 			return true;
+	}
 	return false;
 }
 

@@ -7,7 +7,6 @@
 struct candidate {
 	struct condition condition;
 	double now_per_s, calm_per_s; /* of the packets that meet it */
-	size_t now_samples;
 };
 
 struct candidates {

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "compile/sieve.h"
+
 #define SPENT_SHARE 0.05 /* A budget is spent if it refuses this share of what it passes. */
 #define BYPASS_FACTOR 2	 /* If this many times a budget passes, most of that was spared. */
 
@@ -11,20 +13,10 @@ static bool is_shared_budget(const struct rule *rule)
 	return !rule->always && !rule_counts_sources(rule) && rule->action != ACTION_OBSERVE;
 }
 
-/* Lists can be too long to search for each sample, so every address is taken to fit. */
-static bool fits_but_for_addresses(const struct match *match, const struct packet_sample *sample)
+static void note_shared_budget(struct traffic *now, const struct rule *rule,
+			       const struct hg_policy *policy, size_t position)
 {
-	struct match loose = *match;
-
-	loose.from = loose.to = NULL;
-	loose.interfaces.count = 0;
-	if (match->excepted && (match->excepted->from || match->excepted->to))
-		loose.excepted = NULL;
-	return match_fits(&loose, &sample->packet, "");
-}
-
-static void note_shared_budget(struct traffic *now, const struct rule *rule, uint8_t reason)
-{
+	const uint8_t reason = HG_REASON_RULE + policy->rules[position].id;
 	CLEANUP(free) bool *passed = xcalloc(now->count + 1, sizeof(*passed));
 	double refused_packets = 0, passed_packets = 0;
 	enum treatment treatment = TREATED_FREELY;
@@ -33,7 +25,8 @@ static void note_shared_budget(struct traffic *now, const struct rule *rule, uin
 		const struct packet_sample *sample = &now->samples[i];
 		const bool is_refused = sample->treatment == TREATED_REFUSED;
 
-		passed[i] = !is_refused && fits_but_for_addresses(&rule->match, sample);
+		passed[i] = !is_refused &&
+			    (rules_that_may_match(policy, &sample->packet) >> position & 1);
 		passed_packets += passed[i] ? sample->weight : 0;
 		refused_packets += is_refused && sample->reason == reason ? sample->weight : 0;
 	}
@@ -53,8 +46,7 @@ void note_shared_budgets(struct traffic *now, const struct config *config,
 {
 	for (size_t i = 0; !policy->observe && i < config->rule_count; i++)
 		if (is_shared_budget(&config->rules[i]))
-			note_shared_budget(now, &config->rules[i],
-					   HG_REASON_RULE + policy->rules[i].id);
+			note_shared_budget(now, &config->rules[i], policy, i);
 }
 
 static bool covers_service(const struct match *match, const struct signature *service)

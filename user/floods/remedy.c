@@ -75,21 +75,6 @@ static double essential_per_s(const struct selection *now)
 	return sum;
 }
 
-static bool is_in_calm(struct condition prefix, const struct selection *calm)
-{
-	for (size_t i = 0; i < calm->count; i++) {
-		const struct hg_headers *headers = &calm->samples[i]->packet.headers;
-		const uint32_t real_bits = prefix_under(BY_SOURCE_NETWORK, headers).bits;
-		struct condition known = prefix;
-
-		if (calm->traffic->has_pseudonyms && known.bits > real_bits)
-			known.bits = real_bits;
-		if (condition_holds(&known, calm->samples[i]))
-			return true;
-	}
-	return false;
-}
-
 static bool is_of_syns(const struct signature *service)
 {
 	return role_of(service) == ROLE_OPENS &&
@@ -143,7 +128,7 @@ static bool limit_sources(const struct evidence *evidence, const struct suspects
 		if (group->samples < SOURCE_SAMPLES)
 			continue;
 		caught_per_s += group->per_s - (double)rate;
-		if (!sends_cookies && is_in_calm(group->prefix, &suspects->calm))
+		if (!sends_cookies && has_source_of(&suspects->calm, group, grouping))
 			of_clients_per_s += group->per_s - (double)rate;
 	}
 

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "compile/sieve.h"
 #include "config/excerpt.h"
 
 #define CONTROL_FLAGS 0x3f /* without ECE and CWR, which depend on the path */
@@ -71,31 +72,6 @@ struct condition condition_of_prefix(enum field field, enum hg_family family,
 	return condition;
 }
 
-bool condition_holds(const struct condition *condition, const struct packet_sample *sample)
-{
-	const struct packet_facts *packet = &sample->packet;
-	const struct hg_headers *headers = &packet->headers;
-
-	if (condition->field == FIELD_PAYLOAD && sample->payload_is_lost)
-		return has_ports(headers) &&
-		       condition->offset + condition->length <= payload_bytes(headers);
-	if (condition->field == FIELD_PAYLOAD)
-		return condition->offset + condition->length <= packet->payload_bytes &&
-		       !memcmp(packet->payload.bytes + condition->offset, condition->bytes,
-			       condition->length);
-	if (condition->field > FIELD_PAYLOAD)
-		return headers->family == condition->family &&
-		       !memcmp(condition->field == FIELD_SOURCE ? &headers->source :
-								  &headers->destination,
-			       condition->bytes, condition->bits / 8);
-
-	const int value = field_value(condition->field, packet);
-
-	if (condition->field == FIELD_TCP_FLAGS)
-		return value >= 0 && (value & condition->flags_mask) == condition->flags;
-	return value >= (int)condition->first && value <= (int)condition->last;
-}
-
 void signature_add(struct signature *signature, struct condition condition)
 {
 	signature->conditions[signature->count++] = condition;
@@ -124,36 +100,6 @@ struct signature signature_without(const struct signature *signature, enum field
 		if (signature->conditions[i].field != field)
 			signature_add(&rest, signature->conditions[i]);
 	return rest;
-}
-
-static bool signature_fits(const struct signature *signature, const struct packet_sample *sample)
-{
-	for (size_t i = 0; i < signature->count; i++)
-		if (!condition_holds(&signature->conditions[i], sample))
-			return false;
-	return true;
-}
-
-struct selection select_fitting(const struct selection *from, const struct signature *signature)
-{
-	struct selection fitting = { .traffic = from->traffic };
-
-	for (size_t i = 0; i < from->count; i++)
-		if (signature_fits(signature, from->samples[i]))
-			selection_add(&fitting, from->samples[i]);
-	return fitting;
-}
-
-struct selection take_fitting(struct selection *from, const struct signature *signature)
-{
-	CLEANUP(selection)
-	struct selection all = TAKE(*from, (struct selection){ .traffic = from->traffic });
-	struct selection fitting = { .traffic = all.traffic };
-
-	for (size_t i = 0; i < all.count; i++)
-		selection_add(signature_fits(signature, all.samples[i]) ? &fitting : from,
-			      all.samples[i]);
-	return fitting;
 }
 
 /* A match, with room for all that it points to. */
@@ -233,16 +179,52 @@ static void add_to_match(struct roomy_match *room, const struct condition *condi
 	}
 }
 
+static const struct match *match_of(const struct signature *signature, const struct list *exempt,
+				    struct roomy_match *room)
+{
+	*room = (struct roomy_match){ 0 };
+	match_everything(&room->match);
+	match_everything(&room->excepted);
+	for (size_t i = 0; i < signature->count; i++)
+		add_to_match(room, &signature->conditions[i]);
+	room->excepted.from = exempt;
+	if (exempt || room->excepted.only_new)
+		room->match.excepted = &room->excepted;
+	return &room->match;
+}
+
 char *signature_text(const struct signature *signature, const struct list *exempt)
 {
-	struct roomy_match room = { 0 };
+	struct roomy_match room;
 
-	match_everything(&room.match);
-	match_everything(&room.excepted);
-	for (size_t i = 0; i < signature->count; i++)
-		add_to_match(&room, &signature->conditions[i]);
-	room.excepted.from = exempt;
-	if (exempt || room.excepted.only_new)
-		room.match.excepted = &room.excepted;
-	return match_text(&room.match);
+	return match_text(match_of(signature, exempt, &room));
+}
+
+/* Returns the samples that fit, and adds the others to @rest unless that is NULL. */
+static struct selection sift(const struct selection *from, const struct signature *signature,
+			     struct selection *rest)
+{
+	struct roomy_match room;
+	CLEANUP(free) struct sieve *sieve = sieve_new(match_of(signature, NULL, &room));
+	struct selection fitting = { .traffic = from->traffic };
+
+	for (size_t i = 0; i < from->count; i++)
+		if (sieve_passes(sieve, &from->samples[i]->packet, ""))
+			selection_add(&fitting, from->samples[i]);
+		else if (rest)
+			selection_add(rest, from->samples[i]);
+	return fitting;
+}
+
+struct selection select_fitting(const struct selection *from, const struct signature *signature)
+{
+	return sift(from, signature, NULL);
+}
+
+struct selection take_fitting(struct selection *from, const struct signature *signature)
+{
+	CLEANUP(selection)
+	struct selection all = TAKE(*from, (struct selection){ .traffic = from->traffic });
+
+	return sift(&all, signature, from);
 }

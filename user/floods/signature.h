@@ -58,7 +58,6 @@ int field_value(enum field field, const struct packet_facts *packet);
 struct condition condition_of_value(enum field field, uint32_t value);
 struct condition condition_of_prefix(enum field field, enum hg_family family,
 				     const union hg_address *address, uint32_t bits);
-bool condition_holds(const struct condition *condition, const struct packet_sample *sample);
 
 void signature_add(struct signature *signature, struct condition condition);
 

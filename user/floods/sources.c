@@ -33,9 +33,10 @@ struct keyed {
 	struct condition prefix;
 	uint32_t second;
 	float weight;
+	const struct hg_headers *headers;
 };
 
-static int compare_prefixes(const struct condition *a, const struct condition *b)
+int compare_prefixes(const struct condition *a, const struct condition *b)
 {
 	return memcmp(a, b, sizeof(*a));
 }
@@ -65,7 +66,8 @@ struct address_groups group_addresses(const struct selection *selection,
 		const struct packet_sample *sample = selection->samples[i];
 
 		keyed[i] = (struct keyed){ prefix_under(grouping, &sample->packet.headers),
-					   sample->time_ms / MS_PER_S, sample->weight };
+					   sample->time_ms / MS_PER_S, sample->weight,
+					   &sample->packet.headers };
 	}
 	qsort(keyed, selection->count, sizeof(*keyed), by_prefix_and_second);
 	for (size_t first = 0, end = 0; first < selection->count; first = end) {
@@ -76,6 +78,7 @@ struct address_groups group_addresses(const struct selection *selection,
 		if (!group || compare_prefixes(&group->prefix, &keyed[first].prefix))
 			group = array_append(groups.items, groups.count);
 		group->prefix = keyed[first].prefix;
+		group->headers = keyed[first].headers;
 		group->per_s += packets / selection->traffic->seconds;
 		group->samples += end - first;
 		if (end - first >= PEAK_SAMPLES || packets <= (double)(end - first))
@@ -112,6 +115,24 @@ double busiest_group_per_s(const struct selection *selection, enum address_group
 	const double hidden = fmin(PEAK_SAMPLES * heaviest_sample, selection->per_s);
 
 	return fmax(busiest, known > 0 ? fmin(hidden, known) : hidden);
+}
+
+bool has_source_of(const struct selection *selection, const struct address_group *group,
+		   enum address_grouping grouping)
+{
+	if (selection->traffic->has_pseudonyms)
+		grouping = BY_SOURCE_NETWORK;
+
+	const struct condition wanted = prefix_under(grouping, group->headers);
+
+	for (size_t i = 0; i < selection->count; i++) {
+		const struct condition source =
+			prefix_under(grouping, &selection->samples[i]->packet.headers);
+
+		if (!compare_prefixes(&source, &wanted))
+			return true;
+	}
+	return false;
 }
 
 void pseudonymize_source(struct hg_headers *headers, const struct hg_seed *key)

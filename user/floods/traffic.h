@@ -17,11 +17,10 @@ enum treatment {
 
 struct packet_sample {
 	struct packet_facts packet;
-	float weight;	      /* the packets that it stands for */
-	uint32_t time_ms;     /* on any one clock */
-	uint8_t treatment;    /* enum treatment */
-	uint8_t reason;	      /* as in struct hg_sample */
-	bool payload_is_lost; /* It was read from disk, so it might have had any payload. */
+	float weight;	   /* the packets that it stands for */
+	uint32_t time_ms;  /* on any one clock */
+	uint8_t treatment; /* enum treatment */
+	uint8_t reason;	   /* as in struct hg_sample */
 };
 
 /* It starts zeroed but for @capacity. */

@@ -5,7 +5,6 @@
 
 #include "base/log.h"
 #include "base/timer.h"
-#include "compile/fit.h"
 
 #define MAX_WATCHERS 8
 
@@ -50,7 +49,7 @@ static bool passes_filter(const struct sampling *sampling, const struct watcher 
 			sampling->dataplane->globals->interfaces[sample->position].name :
 			"";
 
-	return match_fits(&watcher->filter->rules->match, &packet, interface);
+	return sieve_passes(watcher->sieve, &packet, interface);
 }
 
 static void on_sample(const struct hg_sample *sample, void *argument)
@@ -80,6 +79,7 @@ static void end_watchers(struct sampling *sampling, uint64_t now_ns)
 		/* The previous on_end() may have been slow, and samples kept arriving. */
 		sampling_drain(sampling);
 		sampling->watchers[i] = sampling->watchers[--sampling->watcher_count];
+		free(watcher->sieve);
 		config_free(watcher->filter);
 		watcher->on_end(watcher);
 	}
@@ -115,6 +115,7 @@ int sampling_watch(struct sampling *sampling, struct watcher *watcher, const cha
 	if (match &&
 	    excerpt_read_match(sampling->rules->file, "--match", match, &watcher->filter, err))
 		return -EINVAL;
+	watcher->sieve = match ? sieve_new(&watcher->filter->rules->match) : NULL;
 	sampling_drain(sampling); /* Earlier samples are not for the new watcher. */
 	sampling->watchers[sampling->watcher_count++] = watcher;
 	if (sampling->watcher_count == 1)

@@ -8,6 +8,7 @@
 
 #include <event2/event.h>
 
+#include "compile/sieve.h"
 #include "config/excerpt.h"
 #include "kernel/maps/sampler.h"
 #include "kernel/rules_in_force.h"
@@ -21,6 +22,7 @@ struct watcher {
 	void (*on_end)(struct watcher *watcher);
 	uint64_t until_ns;		   /* The watcher may move it later at any time. */
 	struct config *filter;		   /* from sampling_watch() */
+	struct sieve *sieve;		   /* of @filter's match */
 	uint64_t all_samples, all_packets; /* since it began, whether or not they fit @filter */
 };
 
