@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-VERSION := 0.2.0
+VERSION := 0.3.0
 
 BUILD ?= build
 CLANG ?= clang

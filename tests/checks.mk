@@ -117,13 +117,14 @@ soak: all
 test-slow: all released simulate-fleet
 	@HEADGATE_BIN=$(BUILD)/headgate $(PYTEST) --slow tests/e2e
 
-# The compatibility tests upgrade from the last release, which is built from the git history.
-RELEASED_COMMIT := f37bbc19853935e916d88f82413b4a7b8b5abc59
+# The compatibility tests upgrade from each release, which is built from the git history.
+COMMIT_0.1.0 := f37bbc19853935e916d88f82413b4a7b8b5abc59
+COMMIT_0.2.0 := 2ee30ac34aa89d3af6d2655bb43bf373e2b7ff3c
 
-released: build/0.1.0/build/headgate
+released: build/0.1.0/build/headgate build/0.2.0/build/headgate
 
-build/0.1.0/build/headgate:
-	@mkdir -p build/0.1.0
-	git archive --output build/0.1.0/source.tar $(RELEASED_COMMIT)
-	tar -x -f build/0.1.0/source.tar -C build/0.1.0
-	$(MAKE) -C build/0.1.0 BUILD=build
+build/0.%/build/headgate:
+	@mkdir -p build/0.$*
+	git archive --output build/0.$*/source.tar $(COMMIT_0.$*)
+	tar -x -f build/0.$*/source.tar -C build/0.$*
+	$(MAKE) -C build/0.$* BUILD=build

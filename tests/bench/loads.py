@@ -56,7 +56,7 @@ BARE_DROP = Contender("XDP_DROP", partial(contenders.bare_xdp, program="bare_dro
 NFTABLES = Contender("nftables", contenders.nftables)
 HASHLIMIT = Contender("hashlimit", contenders.hashlimit)
 HEADGATE = Contender("headgate", contenders.headgate)
-RELEASE = Contender("0.1.0", partial(contenders.headgate, program=RELEASED))
+RELEASE = Contender("0.2.0", partial(contenders.headgate, program=RELEASED))
 BARE_PASS = Contender("XDP_PASS", partial(contenders.bare_xdp, program="bare_pass"))
 AGAINST_THE_RELEASE = Target("headgate", (RELEASE.name,), "cheaper", None)
 

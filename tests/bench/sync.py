@@ -7,11 +7,11 @@ from pathlib import Path
 
 from harness.fleet import REDIS_ADDRESS, WEB, Fleet
 from harness.packets import udp
-from harness.process import HEADGATE, RELEASED
+from harness.process import FIRST_RELEASE, HEADGATE
 from harness.redis import Redis
 from rig import quiet_lab
 
-PROGRAMS = {"headgate": HEADGATE, "0.1.0": RELEASED}
+PROGRAMS = {"headgate": HEADGATE, "0.1.0": FIRST_RELEASE}
 COUNTERS = ("reports", "reports_left_out", "calls")
 TARGET_REDIS_RATIO, TARGET_DAEMON_CORE = 0.2, 0.03
 WARM_UP_S = 3

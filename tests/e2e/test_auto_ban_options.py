@@ -9,7 +9,7 @@ import pytest
 from harness.bans import CHANGED, UNCHANGED, listed, passing
 from harness.capture import SECOND
 from harness.packets import udp
-from harness.process import RELEASED, run, wait_until
+from harness.process import FIRST_RELEASE, run, wait_until
 
 A, B = "192.0.2.1", "2001:db8:1::1"
 
@@ -189,7 +189,7 @@ def test_bans_reach_the_fleet_and_an_old_host_gets_only_whole_ones(fleet):
     rules = [rule(scope="fleet", blocks="rule"),
              {**rule(scope="fleet"), "name": "whole", "match": {"ports": 8}},
              {**rule(), "name": "local", "match": {"ports": 6}}]
-    fleet.hosts[2].program = RELEASED
+    fleet.hosts[2].program = FIRST_RELEASE
     start(fleet, 0, rules)
     start(fleet, 1, rules, allow="192.0.2.4")
     start(fleet, 2, [])

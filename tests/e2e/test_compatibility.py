@@ -9,11 +9,14 @@ import time
 
 import pytest
 
+from harness import guests
 from harness.bans import listed, passing
 from harness.fleet import REDIS_ADDRESS, WEB, Fleet, spread
 from harness.packets import udp
-from harness.process import HEADGATE, RELEASED, wait_until
+from harness.process import FIRST_RELEASE, HEADGATE, RELEASED, wait_until
 from harness.redis import Redis
+from harness.site import resolves, start_resolver
+from test_connections import STRICT, connect, egress_programs, listen, talk
 
 WALL_PORT = 2
 BUDGET = 10
@@ -31,14 +34,21 @@ RULES = [
 SPENT = {"192.0.2.50": 1, "192.0.2.51": 3, "192.0.2.52": 8, "2001:db8:50::1": 3,
          "2001:db8:52::1": 8}
 
+each_release = pytest.mark.parametrize("release", [FIRST_RELEASE, RELEASED], ids=["0.1.0", "0.2.0"])
+
 
 @pytest.fixture
-def fleet(lab):
+def release():
+    return RELEASED
+
+
+@pytest.fixture
+def fleet(lab, release):
     """Two hosts that run the release."""
     fleet = Fleet(lab, 2)
     fleet.redis = Redis(fleet.client, REDIS_ADDRESS)
     for number, host in enumerate(fleet.hosts):
-        host.program = RELEASED
+        host.program = release
         host.start(fleet.rules(number, {"redis": fleet.redis.url}, RULES), "--keep")
     fleet.wait_for("shared", hosts=2)
     return fleet
@@ -76,7 +86,8 @@ def make_changes(fleet):
     wait_until(lambda: len(settings(host)) == 2, "the fleet's changes")
 
 
-@pytest.mark.parametrize("stop_signal", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("release, stop_signal", [
+    (FIRST_RELEASE, signal.SIGTERM), (RELEASED, signal.SIGTERM), (RELEASED, signal.SIGKILL)])
 def test_an_upgrade_under_traffic_loses_nothing(fleet, stop_signal, one_day):
     host, link = fleet.hosts[0], fleet.links[0]
     make_changes(fleet)
@@ -108,6 +119,7 @@ def test_an_upgrade_under_traffic_loses_nothing(fleet, stop_signal, one_day):
     assert not host.json("status")["degraded"]
 
 
+@each_release
 def test_the_released_stores_open_whole_after_a_reboot_without_redis(fleet):
     host, link = fleet.hosts[0], fleet.links[0]
     make_changes(fleet)
@@ -133,8 +145,24 @@ def test_the_released_stores_open_whole_after_a_reboot_without_redis(fleet):
                "192.0.2.4" in listed(newcomer, "trusted"), "the fleet's entries")
 
 
-def test_a_pause_and_a_pending_revert_outlast_an_upgrade(headgate, link):
+def test_an_upgrade_keeps_the_connections_that_only_the_tables_know(headgate, link):
+    server = guests.bridged(link)
+    listener = listen(server.namespace, server.port)
+    start_resolver(link.client)
     headgate.program = RELEASED
+    headgate.start(STRICT, "--keep")
+    pairs = [connect(link.client, address, listener) for address in server.address.values()]
+    assert "are reset" not in upgrade(headgate).log
+    for client, served in pairs:
+        talk(client, served)
+    assert resolves(server.namespace, link.client_address[4])
+    assert headgate.rule("rest")["limited"] == 0 and link.deliver([udp("192.0.2.1", 10)]) == []
+    assert egress_programs(headgate, link) == 1
+
+
+@each_release
+def test_a_pause_and_a_pending_revert_outlast_an_upgrade(headgate, link, release):
+    headgate.program = release
     headgate.start("rules: [{name: earlier, always: drop}]", "--keep")
     headgate.write("rules: [{name: risky, always: drop}]")
     headgate.cli("reload", "--revert-after", "1h")
@@ -178,6 +206,7 @@ def test_the_new_command_prints_what_the_released_one_does(fleet):
 
     host = fleet.hosts[0]
     make_changes(fleet)
+    wait_until(lambda: host.json("fleet")["rules_agree"], "the hosts to agree")
     for command, words in ("status", "fleet set  login burst=2"), ("fleet", "this host"):
         assert words in output(HEADGATE, command)
         assert output(HEADGATE, command) == output(RELEASED, command)
@@ -193,6 +222,10 @@ def test_explain_says_what_the_release_does(fleet, one_day):
                 for flags in ([], ["--json"])]
 
     host = fleet.hosts[0]
+    # The release left such rules out of its answer.
+    host.write(fleet.rules(0, {"redis": fleet.redis.url},
+                           [rule for rule in RULES if "always" not in rule]))
+    host.cli("reload")
     make_changes(fleet)
     for source, count in SPENT.items():
         for port in ALGORITHMS:

@@ -11,7 +11,7 @@ import pytest
 
 from harness import guests
 from harness.packets import ACK, DOT1Q, FIN, PSH, RST, SYN, tagged, tcp, udp
-from harness.process import RELEASED, wait_until
+from harness.process import FIRST_RELEASE, wait_until
 from harness.site import fetches_http3, http3_command, resolves, start_http3, start_resolver
 from harness.tap import Tap
 
@@ -277,7 +277,7 @@ def test_it_outlasts_an_upgrade_a_restart_and_the_daemon(headgate, link):
     server = guests.container(link)
     listener = listen(server.namespace, server.port)
     start_resolver(link.client)
-    ours, headgate.program = headgate.program, RELEASED
+    ours, headgate.program = headgate.program, FIRST_RELEASE
     headgate.start("sources: 1024\nrules: []")
     old = connect(link.client, server.address[4], listener)
     talk(*old)

@@ -11,7 +11,7 @@ import pytest
 from harness.bans import lines
 from harness.fleet import WEB
 from harness.packets import udp
-from harness.process import RELEASED, run, wait_until
+from harness.process import FIRST_RELEASE, run, wait_until
 
 KEYS = "headgate:v1:{control}:"
 SOURCE = "192.0.2.1"
@@ -281,7 +281,7 @@ def test_hosts_that_share_a_name_are_degraded_but_a_restart_is_not(fleet):
 
 def test_each_owner_holds_its_own_ban_and_the_release_enforces_them(fleet):
     old = fleet.hosts[2]
-    old.program = RELEASED
+    old.program = FIRST_RELEASE
     first, second, _ = fleet.join(0, 1, 2)
 
     def expect(owners, old_left_s):

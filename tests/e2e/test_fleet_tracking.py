@@ -7,7 +7,7 @@ import pytest
 
 from harness.fleet import REDIS_ADDRESS, WEB, Fleet, Stream, spread
 from harness.packets import udp
-from harness.process import RELEASED, wait_until
+from harness.process import FIRST_RELEASE, wait_until
 from harness.redis import Redis
 
 SOURCE = "192.0.2.1"
@@ -72,7 +72,7 @@ def test_a_smaller_burst_voids_credit(on_credit):
 
 def test_a_source_with_credit_gets_one_limit_from_old_and_new_hosts(lab):
     fleet = Fleet(lab, 3)
-    fleet.hosts[0].program = RELEASED
+    fleet.hosts[0].program = FIRST_RELEASE
     fleet.start({"redis": Redis(fleet.client, REDIS_ADDRESS).url})
     light = spread(SOURCE, 6, 3)
     traffic = fleet.traffic([light], 2).wait()

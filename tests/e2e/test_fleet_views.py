@@ -8,7 +8,7 @@ import pytest
 from harness.capture import pcap
 from harness.fleet import WEB, spread
 from harness.packets import SOURCE, udp
-from harness.process import RELEASED, wait_until
+from harness.process import FIRST_RELEASE, wait_until
 from model.floods import FLOODS, flood, real_traffic
 
 DROP = "{name: a, match: {proto: udp, payload: {text: 'a b'}}, always: drop}"
@@ -83,7 +83,7 @@ def test_a_source_that_is_thin_on_each_host_heads_the_fleet(fleet):
 
 
 def test_stats_add_up_and_a_silent_host_is_named(fleet):
-    fleet.hosts[2].program = RELEASED
+    fleet.hosts[2].program = FIRST_RELEASE
     fleet.start({"redis": fleet.redis.url}, deny=SOURCE[4])
     for number, link in enumerate(fleet.links):
         link.deliver(FRAMES * (number + 1))

@@ -2,7 +2,9 @@
 """The runbook's commands."""
 
 import re
+import time
 
+from harness.packets import SYN
 from harness.process import HEADGATE, REPOSITORY, wait_until
 from model.floods import FLOODS, flood, real_traffic
 
@@ -55,7 +57,10 @@ def test_the_runbook_stops_each_flood(headgate, link):
         if kind:
             player.stop()
             more = frames_of(flood(FLOODS[kind], 1, seconds=1))
+            if title == "A slow botnet":  # The rule limits only connections.
+                more = [frame for frame in more if frame[47] == SYN]
+            link.deliver(real)
+            time.sleep(0.2)
             passed = set(link.deliver(more + real))
             assert len(passed & set(more)) <= 0.25 * len(more), title
-            # These generated clients have no connections that a rule could spare.
-            assert title == "ACK floods" or passed >= set(real), title
+            assert passed >= set(real), title

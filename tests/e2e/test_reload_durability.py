@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from harness.bans import CHANGED, UNCHANGED, lines, passing
-from harness.process import HEADGATE, RELEASED, run, wait_until
+from harness.process import FIRST_RELEASE, HEADGATE, run, wait_until
 from test_live_changes import reboot
 
 A, B, C = "192.0.2.1", "192.0.2.2", "192.0.2.3"
@@ -103,14 +103,14 @@ def test_a_damaged_store_does_not_confirm_a_reload(headgate, feed, edited):
 
 
 def test_a_failed_upgrade_leaves_the_store_to_the_release(headgate, link, feed):
-    headgate.program = RELEASED
+    headgate.program = FIRST_RELEASE
     headgate.start(rules(10), "--keep")
     headgate.cli("ban", B)
     headgate.cli("set", "web", "burst=3")
     headgate.daemon.stop()
     headgate.program = HEADGATE
     assert "nosuchgroup" in headgate.refused_start(rules(10, api={"group": "nosuchgroup"}))
-    for headgate.program in (RELEASED, HEADGATE):
+    for headgate.program in (FIRST_RELEASE, HEADGATE):
         reboot(headgate)
         headgate.start(rules(10))
         headgate.cli("ban", C)
@@ -166,7 +166,7 @@ def test_reload_lists_leaves_the_file_and_the_trial_alone(headgate, link, feed):
 
 @pytest.mark.parametrize("reverted", [False, True])
 def test_a_trial_of_the_release_keeps_its_earlier_rules(headgate, link, feed, reverted):
-    headgate.program = RELEASED
+    headgate.program = FIRST_RELEASE
     headgate.start(rules(10))
     feed.write_text(B)
     headgate.write(rules(4))

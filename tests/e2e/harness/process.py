@@ -9,7 +9,9 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[3]
 HEADGATE = Path(os.environ.get("HEADGATE_BIN", REPOSITORY / "build/headgate")).resolve()
-RELEASED = REPOSITORY / "build/0.1.0/build/headgate"  # from `make released`
+# `make released` builds these.
+FIRST_RELEASE, RELEASED = (REPOSITORY / f"build/{version}/build/headgate"
+                           for version in ("0.1.0", "0.2.0"))
 
 DEADLINE_S = 60
 
