@@ -206,10 +206,9 @@ def test_the_new_command_prints_what_the_released_one_does(fleet):
 
     host = fleet.hosts[0]
     make_changes(fleet)
-    wait_until(lambda: host.json("fleet")["rules_agree"], "the hosts to agree")
     for command, words in ("status", "fleet set  login burst=2"), ("fleet", "this host"):
         assert words in output(HEADGATE, command)
-        assert output(HEADGATE, command) == output(RELEASED, command)
+        wait_until(lambda: output(HEADGATE, command) == output(RELEASED, command), "the same text")
 
 
 def test_explain_says_what_the_release_does(fleet, one_day):
