@@ -8,7 +8,9 @@ import os
 import re
 import shlex
 import shutil
+import socket
 import string
+import subprocess
 import time
 
 import pytest
@@ -17,6 +19,7 @@ import yaml
 from harness.bans import lines, passing, reboot
 from harness.feeds import mmdb
 from harness.process import HEADGATE, REPOSITORY, run
+from harness.site import resolves, start_resolver
 
 A, B, C = "192.0.2.1", "192.0.2.2", "192.0.2.3"
 NET, NET6 = "198.51.100.0/25", "2001:db8:1::/48"
@@ -28,6 +31,7 @@ GEO = mmdb({
     NET6: {"country": {"iso_code": "NO"}, "autonomous_system_number": 64501},
     A: {"country": {"iso_code": "AQ"}, "registered_country": {"iso_code": "NO"}},
     B: {"country": "Sweden", "country_code": "SE", "asn": "AS64502"}})
+MANUAL = REPOSITORY / "docs/feeds.md"
 SERVICE = REPOSITORY / "docs/examples/headgate-feed.service"
 
 
@@ -58,14 +62,17 @@ READABLE = [
      [(A, 1), (B, 2)]),
     ("wide.csv", "28.0.0.0,30.255.255.255,US\n2c10::,2c1f:ffff:ffff:ffff:ffff:ffff:ffff:ffff\n", {},
      [("28.0.0.0-30.255.255.255", 1), ("2c10::/12", 2)]),
-    ("gap.csv", f"{A},,{C}\n{NET},198.51.100.1,x\n", {}, [(A, 1), (NET, 2)]),
+    ("gap.csv", f"net,by\n{A},,{C}\n{NET},198.51.100.1,x\n", {"column": "net"},
+     [(A, 2), (NET, 3)]),
     ("dirty", f"{A}\n{A}{B}\n192.0.02.3\n{B}\n", {"skip_bad": 2}, [(A, 1), (B, 4)]),
-    ("released.json", f"# Lines.\n{A} -{B}\n198.51.100.0 / 25\n", {}, [(f"{A}-{B}", 2), (NET, 3)]),
+    ("plain.json", f"# Lines.\n{A} -{B}\n198.51.100.0 / 25\n", {"format": "lines"},
+     [(f"{A}-{B}", 2), (NET, 3)]),
     ("header-only", "ip,score\n,\n", {}, []),
     ("joined.gz", gzip.compress(f"{A}\n".encode()) + gzip.compress(B.encode()), {},
      [(A, 1), (B, 2)]),
-    ("all.JSON.gz", gzip.compress(CLOUD.encode()), {}, [(A, 4), (B, 9), (C, 16)]),
-    ("where.json", CLOUD, {"where": {"service": "CDN"}}, [(A, 4), (C, 16)]),
+    ("all.JSON.gz", gzip.compress(CLOUD.encode()), {"key": "ip"},
+     [(A, 4), (B, 9), (C, 16)]),
+    ("where.json", CLOUD, {"where": {"service": "CDN"}, "key": "ip"}, [(A, 4), (C, 16)]),
     ("both.json", CLOUD, {"where": {"service": ["CDN", "VM"], "zone": 1}}, [(A, 4), (B, 9)]),
     ("key", CLOUD, {"format": "json", "key": "hooks"}, [(C, 16)]),
     ("lines.json", f'\ufeff{{"a":"{A}"}}\r\n{{"a":\n\n{{"a":"198.51.100.0\\/25"}}\n{{"n":2}}',
@@ -93,27 +100,25 @@ def test_each_format_gives_its_entries_and_prints_back(headgate):
 
 
 REFUSED = [
-    ("page", "\n<!DOCTYPE html>\n<p>429", {"skip_bad": 9}, "page:1: the file is an HTML page"),
+    ("page", "\n<!DOCTYPE html>\n<p>429", {"skip_bad": 9}, "page:1: the file is not a list"),
     ("page.json.gz", gzip.compress(b"<html>"), {}, "HTML"),
-    ("list.xz", lzma.compress(b"::"), {}, "compressed with xz"),
+    ("list.xz", lzma.compress(b"::"), {}, "an archive"),
     ("wide", A.encode("utf-16"), {}, "UTF-16"),
     ("unnamed", CLOUD, {}, "`format: json`"),
     ("database", GEO, {}, "`format: mmdb`"),
     ("apology", "Not Found\n", {}, "apology:1:"),
     ("blocked", "IP address blocked, slow down\n", {}, "blocked:1:"),
-    ("log.csv", f"9.9.9.9,{A}\n", {}, "too far apart"),
+    ("log.csv", f"9.9.9.9,{A}\n", {}, "may be a range"),
     ("errors.json", '{"errors": [{"code": 9}], "messages": []}', {}, "holds no address"),
     ("open.json", f'{{"a":[\n{{"ip":"{A}"}},\n{{"ip":"{B}"}}\n', {"skip_bad": 9}, "not valid JSON"),
-    ("excused", "Too many\nrequests\n", {"skip_bad": 9}, "no line is good"),
+    ("excused", "429.\nslow.down\n", {"skip_bad": 9}, "no line is good"),
     ("dirty", f"{A}\nx\ny\n", {"skip_bad": 1}, "dirty:3:"),
     ("typo", f"192.0.2.300\n{A}\n", {}, "typo:1:"),
-    ("no-header", f"deny {A}\n{B}\n", {}, "no-header:1:"),
-    ("in-a-row", f"{NET}, {NET6}, {A}\n", {}, "three or more"),
+    ("no-header", f"deny {A}\n{B}\n", {}, "no-header:2:"),
+    ("in-a-row", f"{NET}, {NET6}, {A}\n", {}, "one entry on each line"),
     ("commented", f"deny {A}\ndeny all; # x, {B}\n", {"column": 2}, "commented:2:"),
-    ("netmask", "192.0.2.0 255.255.255.0\n", {}, "netmask"),
-    ("backwards", f"{B},{A}\n", {}, "`column: 1`"),
-    ("later", f"name,ip\nA Net,{A}\n", {}, "add `column: 2`"),
-    ("narrow", f"{A}\n", {"column": 3}, "nothing in column 3"),
+    ("backwards", f"{B},{A},tcp\n", {}, "`column`"),
+    ("narrow", f"{A}\n", {"column": 3}, "no address in column 3"),
     ("other", f"{A}\n", {"prefix": "Exit"}, 'no line starts with "Exit"'),
     ("cut.gz", gzip.compress(lines(A, 99).encode())[:-9], {}, "cut short"),
     ("cut.json", CLOUD[:99], {"skip_bad": 9}, "cut.json:9: this is not valid JSON"),
@@ -137,6 +142,87 @@ def test_a_file_that_is_no_list_is_refused_with_the_cause(tmp_path, name, conten
 def test_the_size_limit_holds_after_unpacking(tmp_path):
     bomb = gzip.compress(b"\n" * (1 << 20)) * 257
     assert "limit of 256 MiB" in check(tmp_path, "bomb.gz", bomb, {}, status=1).stderr
+
+
+def bounded_check(folder, rules):
+    """Returns the error. A check that crawls or swells is ended by the limits, and has none."""
+    (folder / "rules.yaml").write_text(rules)
+    result = subprocess.run(["prlimit", "--cpu=5", f"--data={600 << 20}", HEADGATE, "check", "-c",
+                             folder / "rules.yaml"], capture_output=True, text=True)
+    assert result.returncode == 1
+    return result.stderr
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("name, piece, count, cause", [
+    ("objects.json", "[{},{}]", 9_000_000, "holds no address"),
+    ("deep.json", "[", 9_000_000, "limit of 64 levels"),
+    ("line", f"{A},", 10_000_000, "line:1: the line is longer than the limit")])
+def test_a_huge_list_is_refused_in_little_time_and_memory(tmp_path, name, piece, count, cause):
+    save(tmp_path / name, (piece * count).replace("][", ","))
+    assert cause in bounded_check(tmp_path, f"{{rules: [], deny: {{file: {name}}}}}")
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("items, cause", [
+    (f"&a '{' ' * 2_000_000}{A}'" + ", *a" * 100_000, "limit of 4096 bytes"),
+    (f"&a '{' ' * 4000}{A}'" + ", *a" * 400_000, "aliases expand"),
+    ("&a {%s}, &b [%s]" % (",".join(f"k{n}: 1" for n in range(63)), "*a," * 64)
+     + ", {<<: *b}" * 50_000, "limit of 500000 values"),
+    (",".join(f"{{file: list, column: 2, skip_bad: {n}}}" for n in range(1000)), "too many sets")],
+    ids=["long-value", "aliases", "merges", "options"])
+def test_rules_that_multiply_work_are_refused_before_it_is_done(tmp_path, items, cause):
+    """Column 2 is empty, so reading the list even once would give another error."""
+    save(tmp_path / "list", f"{A}\n" * 100_000)
+    assert cause in bounded_check(tmp_path, f"rules: []\ndeny: [{items}]")
+
+
+def test_an_upgrade_keeps_the_lists_that_it_now_refuses(headgate, link):
+    files = {"pair.txt": f"{A}, {C},\n", "lines.json": "192.0.2.4\n",
+             "stream.json": json.dumps({"new": ["192.0.2.5"], "deleted": ["192.0.2.6"]})}
+    listed = [f"192.0.2.{n}" for n in range(1, 7)]
+    for name, content in files.items():
+        save(headgate.folder / name, content)
+    headgate.write(denying(*({"file": name} for name in files)))
+    fields = ["headgate rules snapshot 1", headgate.folder, headgate.rules_path,
+              headgate.rules_path.read_text(),
+              *(field for name in files for field in (headgate.folder / name, files[name]))]
+    headgate.state_dir.mkdir()
+    save(headgate.state_dir / "rules.snapshot",  # as 0.2.0 writes it
+         b"".join(len(str(field)).to_bytes(8, "little") + str(field).encode() for field in fields))
+    for refreshed in (files["pair.txt"], "192.0.2.8, 192.0.2.9,\n"):
+        save(headgate.folder / "pair.txt", refreshed)
+        headgate.start()
+        assert passing(link, *listed, "192.0.2.8") == ["192.0.2.8"]
+        assert held_back(headgate) == list(files)
+        reboot(headgate)
+    headgate.start()
+    assert "pair.txt:1: the line has both" in headgate.cli("reload", status=1).stderr
+    headgate.write(denying({"file": "lines.json", "format": "lines"},
+                           {"file": "stream.json", "key": "new"}))
+    headgate.cli("reload")
+    assert held_back(headgate) == [] and passing(link, *listed[3:]) == listed[5:]
+
+
+def test_the_manuals_rule_for_a_country_spares_the_hosts_own_calls(headgate, link):
+    example = next(text for text in re.findall(r"```yaml\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+                   if "country" in text)
+    abroad = link.client_address[4]
+    (headgate.folder / "feeds").mkdir()
+    save(headgate.folder / "feeds/GeoLite2-Country.mmdb",
+         mmdb({abroad: {"country": {"iso_code": "AQ"}}}))
+    start_resolver(link.client)
+    listener = link.client.socket(socket.AF_INET)
+    listener.bind(("", 443))
+    listener.listen()
+    headgate.start({"sources": 1024, **yaml.safe_load(example)})
+    assert resolves(link.edge, abroad)
+    call = link.edge.socket(socket.AF_INET)
+    call.connect((abroad, 443))
+    with listener.accept()[0] as served:
+        served.sendall(b"hello")
+        assert call.recv(9) == b"hello"
+    assert passing(link, abroad, A) == [A]
 
 
 def test_what_was_left_out_gets_a_warning(tmp_path):

@@ -15,7 +15,7 @@ static void check_address(const struct list *list, const struct prefix_table *ta
 	const struct range one = { .first = address, .last = address, .family = family };
 
 	assert(table->labels[prefix_table_class(table, family, address)] ==
-	       !!list_find(list, &one));
+	       !!list_find_holder(list, &one));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -30,9 +30,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 					      .format = text[0] == '{' ? LIST_JSON : LIST_BY_NAME,
 					      .column = size % 3,
 					      .skip_bad = size % 2 };
-	struct list_reading reading = {
-		.list = list, .options = &options, .data = text, .size = size, .room = &room
-	};
+	struct list_reading reading = { .list = list,
+					.options = &options,
+					.data = text,
+					.size = size,
+					.room = &room,
+					.was_in_force = size % 5 == 0 };
 
 	*array_append(list->parts, list->part_count) =
 		(struct list_part){ xstrdup("list"), &options };

@@ -3,6 +3,7 @@
 #include <endian.h>
 
 #include "fuzz.h"
+#include "yaml/files.h"
 #include "compile/compile.h"
 
 static void put_field(FILE *out, const void *data, size_t size)
@@ -19,6 +20,7 @@ static int load(const void *rules, size_t size, struct config **out, struct erro
 	static const char *const before[] = { "headgate rules snapshot 1", "/", "rules.yaml" };
 	static const char *const after[] = { "/list.txt", "192.0.2.0/24\n2001:db8::/32\n" };
 	CLEANUP(free) char *snapshot = NULL;
+	struct config_files *files;
 	size_t snapshot_size;
 	FILE *stream = open_memstream(&snapshot, &snapshot_size);
 
@@ -28,7 +30,7 @@ static int load(const void *rules, size_t size, struct config **out, struct erro
 	for (size_t i = 0; i < ARRAY_SIZE(after); i++)
 		put_field(stream, after[i], strlen(after[i]));
 	fclose(stream);
-	return config_restore(snapshot, snapshot_size, out, err);
+	return files_restore(snapshot, snapshot_size, &files, err) ?: config_read(files, out, err);
 }
 
 static void compile(const struct config *config)

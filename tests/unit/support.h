@@ -9,6 +9,7 @@
 
 #include "base/files.h"
 #include "config/config.h"
+#include "yaml/files.h"
 
 #undef fail /* cmocka has its own */
 #include <cmocka.h>
@@ -45,6 +46,14 @@ static inline void save_bytes(const char *path, const char *data, size_t size)
 static inline void save(const char *path, const char *text)
 {
 	save_bytes(path, text, strlen(text));
+}
+
+static inline int config_load(const char *path, const char *base_dir, struct config **out,
+			      struct error *err)
+{
+	struct config_files *files;
+
+	return files_open(path, base_dir, &files, err) ?: config_read(files, out, err);
 }
 
 static inline struct config *load_file(const char *path, const char *base_dir)

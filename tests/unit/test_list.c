@@ -39,11 +39,12 @@ static void errors_name_the_list_and_its_line(void **state)
 	save("list.txt", "192.0.2.1\r\n\r\n192.0.2.300\r\n");
 	assert_contains(load_error(RULES_FILE).text, "/list.txt:3: \"192.0.2.300\"");
 	save("list.txt", "192.0.2.1, 192.0.2.2, 192.0.2.3\n");
-	assert_contains(load_error(RULES_FILE).text, "one on each line");
-	save("list.txt", "192.0.2.1\xc2\xa0\n");
-	assert_contains(load_error(RULES_FILE).text, "no-break space");
+	assert_contains(load_error(RULES_FILE).text, "one entry on each line");
+	save("list.txt", "192.0.2.1\u200b\n");
+	assert_contains(load_error(RULES_FILE).text, "<U+200B>");
 	save_bytes("list.txt", "\n192.0.2.1\0/8\n", 14);
-	assert_contains(load_error(RULES_FILE).text, "/list.txt:2: a NUL byte");
+	assert_contains(load_error(RULES_FILE).text,
+			"/list.txt:1: the file is not a list in UTF-8");
 }
 
 static void only_regular_files_are_lists(void **state)
@@ -95,13 +96,14 @@ static void find_gives_the_narrowest_entry_and_its_place(void **state)
 
 	save("list.txt", "\n10.1.2.0/24\n10.2.0.1\n");
 	config = load("deny: [10.0.0.0/8, {file: list.txt}, 10.0.0.0/7]\nrules: []");
-	found = list_find(config->deny, &range);
+	found = list_find_holder(config->deny,
+				 &(struct range){ .first = 0x0a010201, .last = 0x0a010202 });
 	assert_int_equal(found->line, 2);
 	assert_contains(config->deny->parts[found->part].path, "/list.txt");
 	found = list_find_holder(config->deny, &range);
 	assert_string_equal(range_text(found).s, "10.0.0.0/8");
 	assert_string_equal(config->deny->parts[found->part].path, RULES_FILE);
-	assert_null(list_find(NULL, &range));
+	assert_null(list_find_holder(NULL, &range));
 }
 
 static void paths_start_at_the_rules_file(void **state)
@@ -133,6 +135,13 @@ static void an_empty_list_matches_nothing_and_warns(void **state)
 	assert_contains(config->warnings[1], RULES_FILE ":3: from is empty");
 }
 
+static int restore(const void *snapshot, size_t size, struct config **out, struct error *err)
+{
+	struct config_files *files;
+
+	return files_restore(snapshot, size, &files, err) ?: config_read(files, out, err);
+}
+
 static void a_snapshot_outlives_the_files(void **state)
 {
 	CLEANUP(config_free) struct config *config = NULL;
@@ -145,16 +154,20 @@ static void a_snapshot_outlives_the_files(void **state)
 	config = load(DENY_FILE);
 	save("list.txt", "192.0.2.2\n");
 	assert_int_equal(unlink(RULES_FILE), 0);
-	snapshot = config_snapshot(config, &size);
+
+	FILE *stream = open_memstream(&snapshot, &size);
+
+	files_write_snapshot(config->files, stream);
+	fclose(stream);
 	for (size_t cut = 0; cut < size; cut++)
-		assert_true(config_restore(snapshot, cut, &restored, &err) < 0);
-	assert_int_equal(config_restore(snapshot, size, &restored, &err), 0);
+		assert_true(restore(snapshot, cut, &restored, &err) < 0);
+	assert_int_equal(restore(snapshot, size, &restored, &err), 0);
 	assert_same_print(config, restored);
 	assert_string_equal(restored->path, RULES_FILE);
 	assert_entry(restored->deny, 0, "192.0.2.1", 2);
 
 	((char *)memchr(snapshot, '1', size))[0] = '2';
-	assert_true(config_restore(snapshot, size, &restored, &err) < 0);
+	assert_true(restore(snapshot, size, &restored, &err) < 0);
 	assert_contains(err.text, "newer");
 }
 

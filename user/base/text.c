@@ -135,6 +135,13 @@ void text_escape(char *out, size_t size, const char *text)
 	copy_printable(out, size, text, true);
 }
 
+const char *text_skip_bom(const char *text)
+{
+	static const char bom[] = "\xef\xbb\xbf";
+
+	return strncmp(text, bom, strlen(bom)) ? text : text + strlen(bom);
+}
+
 void text_hex(char *out, const void *bytes, size_t count)
 {
 	for (const uint8_t *byte = bytes; count--; byte++) {

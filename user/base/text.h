@@ -21,6 +21,9 @@ struct text text_scaled(double number);
 /* Formats a time in its two largest units, such as "1h5m" or "250ms". */
 struct text text_rough_time(uint64_t ns);
 
+/* Returns @text without the byte order mark that editors on Windows put first. */
+const char *text_skip_bom(const char *text);
+
 /* Writes two lower-case digits for each of @count bytes, and a NUL. */
 void text_hex(char *out, const void *bytes, size_t count);
 

@@ -201,12 +201,6 @@ struct config {
 	struct config_files *files; /* owns everything pointed to above, except @rules */
 };
 
-/*
- * Reads the file at @path. Relative paths in it start at @base_dir, or at the file's own folder if
- * that is NULL.
- */
-int config_load(const char *path, const char *base_dir, struct config **out, struct error *err);
-
 /* Parses @files into a config. It takes over the reference to @files, even if it fails. */
 int config_read(struct config_files *files, struct config **out, struct error *err);
 
@@ -340,10 +334,3 @@ struct text config_rules_digest(const struct config *config);
  * every rule gets `scope: host`.
  */
 void config_take_restart_keys(struct config *config, const struct config *from);
-
-/*
- * A snapshot holds the file and its list files as they were read. config_restore() loads it again,
- * whatever is on disk by then.
- */
-void *config_snapshot(const struct config *config, size_t *size);
-int config_restore(const void *snapshot, size_t size, struct config **out, struct error *err);

@@ -101,6 +101,17 @@ static int check_known(struct reader *reader, const struct node *name, const str
 		      fail_unknown_word("key", name->text, names, count, reader->err));
 }
 
+/* Aliases can make a short file take long to read. */
+static int count_text(struct reader *reader, const struct node *node)
+{
+	reader->bytes_read += strlen(node->text);
+	if (reader->bytes_read <= (size_t)DOCUMENT_MAX_READ_MIB << 20)
+		return 0;
+	return fail_at(reader, node,
+		       "aliases expand to more than the limit of %d MiB; repeat them less",
+		       DOCUMENT_MAX_READ_MIB);
+}
+
 int read_mapping(struct reader *reader, const struct node *node, const struct key *keys,
 		 void *object)
 {
@@ -119,7 +130,8 @@ int read_mapping(struct reader *reader, const struct node *node, const struct ke
 
 		reader->key = key->name;
 		if (value)
-			rc = key->read(reader, value, (char *)object + key->offset);
+			rc = count_text(reader, value) ?:
+				     key->read(reader, value, (char *)object + key->offset);
 		else if (key->example)
 			rc = fail_at(reader, node, "key \"%s\" is missing; add it, as in `%s: %s`",
 				     key->name, key->name, key->example);
@@ -155,7 +167,7 @@ int read_each(struct reader *reader, const struct node *node, read_fn *read, voi
 			levels[depth].left = item->count;
 		} else if (item->type != NODE_NULL) {
 			reader->values_read++;
-			rc = read(reader, item, object);
+			rc = count_text(reader, item) ?: read(reader, item, object);
 		}
 	}
 	return rc;

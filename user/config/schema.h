@@ -18,6 +18,7 @@ struct reader {
 	struct error *err;
 	const char *key;    /* the key whose value is being read, for messages */
 	size_t items_read;  /* counted to bound what aliases can expand to */
+	size_t bytes_read;  /* likewise */
 	size_t values_read; /* those items that were neither lists nor empty */
 	size_t entry_room;  /* how many more list entries LIST_MAX_ENTRIES allows */
 	struct known_list *lists;

@@ -7,9 +7,8 @@
 #include "base/clock.h"
 #include "base/headroom.h"
 #include "config/include.h"
-#include "config/schema.h"
+#include "config/keys/feed.h"
 
-#define FORMAT_VERSION 1
 #define MAX_LIBXDP_PRIORITY 1000000
 #define DEFAULT_HISTORY_NS (30 * NS_PER_DAY)
 #define DEFAULT_METRICS "127.0.0.1:9477"
@@ -30,30 +29,6 @@ static const struct keyword mode_keywords[] = {
 	{ "generic", MODE_GENERIC },
 	{ 0 },
 };
-
-int read_version(struct reader *reader, const struct node *value, void *config)
-{
-	uint32_t version;
-
-	if (read_number(reader, value, 1, UINT32_MAX, &version))
-		return fail_value(reader, value, "the number 1");
-	if (version > FORMAT_VERSION)
-		return fail_at(
-			reader, value,
-			"version \"%u\" is newer than this headgate reads (%d); upgrade headgate",
-			version, FORMAT_VERSION);
-	return 0;
-}
-
-int write_version(struct writer *writer, const void *config)
-{
-	return write_number(writer, FORMAT_VERSION);
-}
-
-bool is_interface_name(const char *name)
-{
-	return name[0] && strlen(name) < IF_NAMESIZE && !strpbrk(name, "/:, \t\r\n");
-}
 
 static int read_interface(struct reader *reader, const struct node *value, void *object)
 {
@@ -298,7 +273,7 @@ static int read_root(struct reader *reader, const struct node *root)
 	if (root->type != NODE_MAPPING)
 		return fail_value(reader, root,
 				  "keys and values, such as `rules:` and a list of rules");
-	if (include_join(reader, &root, &tree) ||
+	if (include_join(reader, &root, &tree) || feed_find_all(reader, root) ||
 	    read_mapping(reader, root, config_keys, reader->config))
 		return -EINVAL;
 	warn_of_idle_fleet(reader, root);
@@ -345,13 +320,6 @@ int config_read(struct config_files *files, struct config **out, struct error *e
 	return rc;
 }
 
-int config_load(const char *path, const char *base_dir, struct config **out, struct error *err)
-{
-	struct config_files *files;
-
-	return files_open(path, base_dir, &files, err) ?: config_read(files, out, err);
-}
-
 struct config *config_builtin(void)
 {
 	struct config *config;
@@ -369,14 +337,6 @@ void config_free(struct config *config)
 	files_release(config->files);
 	free(config->rules);
 	free(config);
-}
-
-const struct rule *config_find_rule(const struct config *config, const char *name)
-{
-	for (size_t i = 0; i < config->rule_count; i++)
-		if (!strcmp(config->rules[i].name, name))
-			return &config->rules[i];
-	return NULL;
 }
 
 int config_check_interfaces(const struct config *config, struct error *err)
@@ -437,16 +397,4 @@ void config_take_restart_keys(struct config *config, const struct config *from)
 		config->rules[i].scope = config->rules[i].ban_scope = SCOPE_HOST;
 		config->rules[i].on_outage = HG_OUTAGE_LOCAL;
 	}
-}
-
-void *config_snapshot(const struct config *config, size_t *size)
-{
-	return files_snapshot(config->files, size);
-}
-
-int config_restore(const void *snapshot, size_t size, struct config **out, struct error *err)
-{
-	struct config_files *files;
-
-	return files_restore(snapshot, size, &files, err) ?: config_read(files, out, err);
 }

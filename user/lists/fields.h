@@ -1,30 +1,37 @@
 /* SPDX-License-Identifier: MIT */
-/* Finds the entry among the fields of one line. */
+/* Splits a line into fields. A separator inside double quotes is text. */
 #pragma once
 
-#include <stddef.h>
+#include <stdbool.h>
+#include <stdint.h>
 
-#include "prefix/prefix.h"
+#include "base/text.h"
 
 /* Text without a NUL of its own. */
 struct slice {
 	const char *start, *end;
 };
 
-/* Returns the first of @characters in @text that is outside double quotes, or the text's end. */
-const char *slice_find(struct slice text, const char *characters);
+/* These separate the fields of a table, and the first that a line has counts. */
+#define TABLE_SEPARATORS "\t|;,"
+#define BLANK_SEPARATOR ' ' /* for any other line; a run of blanks is one separator */
 
-/* Returns the first word of field @column, from 1, without quotes; or "". */
-struct text fields_word(struct slice line, uint32_t column);
+/* Returns the first @character in @text that is outside double quotes, or the text's end. */
+const char *slice_find(struct slice text, char character);
 
-/* Returns whether @line has only separators, as a spreadsheet's empty row does. */
-bool fields_are_empty(struct slice line);
+/* Returns the first character of @text that is not among @characters, or the text's end. */
+const char *slice_skip(struct slice text, const char *characters);
 
-bool fields_have_entry(struct slice line);
-bool fields_are_one_word(struct slice line);
+/* Returns @text without the blanks and quotes around it. */
+struct slice slice_trim(struct slice text);
 
-/* Returns whether @text has the characters of an address, a prefix or a range, and no others. */
-bool could_be_entry(const char *text);
+/* Returns a copy of @text, cut to fit. */
+struct text slice_text(struct slice text);
 
-/* Parses field @column of @line, which has no comment. For 0, two addresses first are a range. */
-int fields_parse(struct slice line, uint32_t column, struct range *out, struct error *err);
+char fields_separator(struct slice line);
+
+/* Takes the next field off @rest, and trims it. After the last, the start of @rest is NULL. */
+struct slice fields_take(struct slice *rest, char separator);
+
+/* Returns the number of the field that holds the character at @place, from 1. */
+uint32_t fields_column_at(struct slice line, char separator, const char *place);

@@ -1,64 +1,71 @@
 // SPDX-License-Identifier: MIT
+/* Splits a list into lines, and tells its rows from comments, titles and bad lines. */
 #include "lists/lines.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <string.h>
+#include <sys/param.h>
 
+#include "base/headroom.h"
 #include "base/keywords.h"
-#include "base/memory.h"
-#include "lists/fields.h"
-#include "lists/list_file.h"
+#include "lists/rows.h"
+
+#define MAX_LINE_KIB 64
+#define MAX_TITLES 50
+#define BLANKS " \t\v\f"
 
 struct cursor {
 	struct slice rest;
-	uint32_t number;   /* of @line */
-	struct slice line; /* without its comment and its leading blanks */
-	const char *comment_end;
-	bool has_nul;
+	const char *next_return; /* the first CR that is not behind it, or the end */
+	uint32_t number;	 /* of @line */
+	struct slice line;	 /* without the blanks around it */
 };
 
-/* Moves to the next line that is not blank or a comment. Returns false at the end. */
+static struct slice without_blanks(struct slice text)
+{
+	while (text.start < text.end && isspace((unsigned char)*text.start))
+		text.start++;
+	while (text.end > text.start && isspace((unsigned char)text.end[-1]))
+		text.end--;
+	return text;
+}
+
+/* Moves to the next line that is not blank. Returns false at the end. */
 static bool next_line(struct cursor *cursor)
 {
 	while (cursor->rest.start < cursor->rest.end) {
-		const char *start = cursor->rest.start, *end = start;
-
-		while (end < cursor->rest.end && *end != '\n' && *end != '\r')
-			end++;
-		cursor->rest.start = end + (end[0] == '\r' && end[1] == '\n' ? 2 : 1);
-		cursor->number++;
-		cursor->has_nul = memchr(start, '\0', end - start);
 		/* A byte order mark can start any line, because lists are often joined with cat. */
-		if (!strncmp(start, UTF8_BOM, strlen(UTF8_BOM)))
-			start += strlen(UTF8_BOM);
+		const char *start = text_skip_bom(cursor->rest.start);
 
-		const char *text = start;
+		if (!cursor->next_return || cursor->next_return < start)
+			cursor->next_return =
+				memchr(start, '\r', cursor->rest.end - start) ?: cursor->rest.end;
 
-		while (text < end && isspace((unsigned char)*text))
-			text++;
-		cursor->line =
-			(struct slice){ text, slice_find((struct slice){ text, end }, "#;") };
-		cursor->comment_end = end;
-		if (cursor->has_nul || !fields_are_empty(cursor->line))
+		const char *end =
+			memchr(start, '\n', cursor->next_return - start) ?: cursor->next_return;
+
+		cursor->rest.start =
+			end + (end[0] == '\r' && end[1] == '\n' ? 2 : end < cursor->rest.end);
+		cursor->number++;
+		cursor->line = without_blanks((struct slice){ start, end });
+		if (cursor->line.start < cursor->line.end)
 			return true;
 	}
 	return false;
-}
-
-static int check_is_text(const struct cursor *cursor, struct error *err)
-{
-	if (!cursor->has_nul)
-		return 0;
-	return fail(
-		err, EINVAL,
-		"a NUL byte, as in UTF-16 or a compressed file; save the list as plain UTF-8 text");
 }
 
 static int take_whole(struct slice line, entry_taker *take, void *argument, struct error *err)
 {
 	struct text entry;
 
+	if (memchr(line.start, '\0', line.end - line.start))
+		return fail(
+			err, EINVAL,
+			"a NUL byte, as in UTF-16 or a compressed file; save the list as plain UTF-8 text");
+	line.end = slice_find((struct slice){ line.start, slice_find(line, '#') }, ';');
+	if (slice_skip(line, BLANKS ",|") == line.end)
+		return 0;
 	if (!copy_trimmed(line.start, line.end - line.start, &entry))
 		return fail(err, EINVAL, "%s is too long for an entry; write one on each line",
 			    quoted(entry.s).s);
@@ -79,13 +86,53 @@ int lines_each_entry(const char *path, const char *data, size_t size, entry_take
 	struct cursor cursor = { .rest = { data, data + size } };
 
 	while (next_line(&cursor)) {
-		int rc =
-			check_is_text(&cursor, err) ?: take_whole(cursor.line, take, argument, err);
+		int rc = take_whole(cursor.line, take, argument, err);
 
 		if (rc)
 			return fail(err, -rc, "%s:%u: %s", path, cursor.number, err->text);
 	}
 	return 0;
+}
+
+static bool has_entry(struct slice text)
+{
+	struct slice near_miss;
+	struct entry entry;
+
+	return entries_take(&text, &entry, &near_miss);
+}
+
+/* One semicolon between an entry and a sentence starts a comment. Any other separates fields. */
+static bool starts_remark(struct slice line, const char *semicolon)
+{
+	const struct slice after = without_blanks((struct slice){ semicolon + 1, line.end });
+	const struct slice word = { after.start, slice_find(after, ' ') };
+
+	return after.start == after.end ||
+	       (word.end < after.end && slice_find(after, ';') == after.end && !has_entry(word) &&
+		has_entry((struct slice){ line.start, semicolon }));
+}
+
+static struct slice without_comment(const struct rows *rows, struct slice line)
+{
+	const char *mark = slice_find(line, '#');
+
+	/* Before the entry, as in "64500,Net #1,192.0.2.1", it is part of a name. */
+	if (mark > line.start && mark + 1 < line.end && isdigit((unsigned char)mark[1]) &&
+	    !has_entry((struct slice){ line.start, mark }))
+		mark = slice_find((struct slice){ mark + 1, line.end }, '#');
+	line.end = mark;
+	mark = memmem(line.start, line.end - line.start, "//", 2);
+	if (mark && (mark == line.start || isspace((unsigned char)mark[-1])))
+		line.end = mark;
+	mark = slice_find(line, ';');
+	/* At the start it is a comment too, unless the row needs it to have the header's fields. */
+	if (mark < line.end &&
+	    (mark > line.start ? starts_remark(line, mark) :
+				 rows->separator != ';' || fields_column_at(line, ';', line.end) !=
+								   rows->header_columns))
+		line.end = mark;
+	return without_blanks(line);
 }
 
 static bool starts_with(struct slice line, const char *prefix)
@@ -94,81 +141,180 @@ static bool starts_with(struct slice line, const char *prefix)
 	       !memcmp(line.start, prefix, strlen(prefix));
 }
 
-/* A mistyped address or a host name must not pass for a column's title. */
-static bool could_be_title(const char *word)
+/* Publishers often put the header in a comment, so any line before the rows may name the column. */
+static void look_for_column(struct rows *rows, struct slice line, const char *name)
 {
-	return (isalpha((unsigned char)word[0]) || word[0] == '_') && !strpbrk(word, ".:");
+	line.start = slice_skip(line, "# ");
+
+	const char separator = fields_separator(line);
+
+	for (uint32_t column = 1; line.start; column++)
+		if (!strcasecmp(slice_text(fields_take(&line, separator)).s, name)) {
+			rows->column = column;
+			return;
+		}
 }
 
-static bool is_usual_title(const char *word)
+/* Returns whether @text has only punctuation, as a rule or a spreadsheet's empty row does. */
+static bool is_empty(struct slice text)
 {
-	static const char *const titles[] = { "ip",	   "ipv4",  "ipv6",    "ip_address",
-					      "address",   "cidr",  "network", "prefix",
-					      "ip_prefix", "start", "dst_ip",  "src_ip" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(titles); i++)
-		if (!strcasecmp(word, titles[i]))
-			return true;
-	return false;
+	for (; text.start < text.end; text.start++)
+		if (isalnum((unsigned char)*text.start) || *text.start & 0x80)
+			return false;
+	return true;
 }
 
-/* "ip,score" is a row of titles, and "IP address blocked" is a server's complaint. */
-static bool has_usual_title(struct slice line, uint32_t column)
+/* A mistyped address or a host name must not pass for a title. */
+static bool could_be_title(struct slice text)
 {
-	const struct slice field = { line.start, slice_find(line, "\t,|") };
+	const struct text title = slice_text(text);
+	const char *mark = strpbrk(title.s, ".:");
 
-	return is_usual_title(fields_word(line, column).s) && fields_are_one_word(field);
+	return strpbrk(title.s, " " TABLE_SEPARATORS) ||
+	       (!isdigit((unsigned char)title.s[0]) && (!mark || !mark[1]));
 }
 
-/* A first row of words is a header. But if no row follows, it may as well be "Not Found". */
-static bool is_header(struct cursor cursor, uint32_t column)
-{
-	const struct text word = fields_word(cursor.line, column ?: 1);
+struct lines {
+	struct rows rows;
+	struct row row;
+	struct slice first_title, header;
+	uint32_t first_title_line;
+	size_t title_count, row_count, unchosen_count;
+};
 
-	return !cursor.has_nul && could_be_title(word.s) && !fields_have_entry(cursor.line) &&
-	       (has_usual_title(cursor.line, column ?: 1) || next_line(&cursor));
+static void fail_no_address(const struct lines *lines, struct slice text, struct error *err)
+{
+	error_set(err, "%s holds no address such as 192.0.2.1 or 2001:db8::/32; %s",
+		  quoted(slice_text(text).s).s,
+		  lines->row_count ?
+			  "remove the line, or choose the others with `prefix`" :
+			  "host names and integers are not read, and no option settles that");
 }
 
-/* In "64500|Net #1|192.0.2.1", a comment would leave the column empty, so the # is a name's. */
-static int parse_row(const struct cursor *cursor, uint32_t column, struct range *out,
-		     struct error *err)
+static int take_other_line(struct lines *lines, struct slice near_miss, struct error *err)
 {
-	const struct slice whole = { cursor->line.start, cursor->comment_end };
-	const int rc = fields_parse(cursor->line, column, out, err);
+	const struct slice text = lines->row.text;
+	const size_t length = text.end - text.start;
+	struct list_reading *reading = lines->rows.reading;
 
-	if (!rc || !column || fields_word(cursor->line, column).s[0] ||
-	    slice_find(whole, "\t,|") == whole.end)
-		return rc;
+	/* Tables that were joined with cat repeat their header. */
+	if (is_empty(text) || (length == (size_t)(lines->header.end - lines->header.start) &&
+			       !memcmp(text.start, lines->header.start, length)))
+		return 0;
+	if (!near_miss.start && !lines->row_count && lines->title_count < MAX_TITLES &&
+	    could_be_title(text)) {
+		if (!lines->title_count++) {
+			lines->first_title = text;
+			lines->first_title_line = lines->row.line;
+		}
+		lines->header = text;
+		rows_take_header(&lines->rows, text);
+		return 0;
+	}
+	if (slice_find(text, ' ') == text.end && kind_of_name(text) && strchr(":]", text.end[-1])) {
+		error_set(
+			err,
+			"%s starts entries of another kind, and no option settles that; keep each kind in a file of its own",
+			quoted(slice_text(text).s).s);
+		return reading_doubt(reading, lines->row.line, err);
+	}
+	if (near_miss.start)
+		entries_fail(near_miss, err);
+	else
+		fail_no_address(lines, text, err);
+	return reading_skip(reading, lines->row.line, err);
+}
 
-	const struct text word = fields_word(whole, column);
+static int take_line(struct lines *lines, const struct cursor *cursor, struct error *err)
+{
+	struct list_reading *reading = lines->rows.reading;
+	const struct list_options *options = reading->options;
+	struct slice rest, near_miss = { 0 };
+	struct row *row = &lines->row;
 
-	return could_be_entry(word.s) ? range_parse(word.s, out, err) : rc;
+	if (cursor->line.end - cursor->line.start > MAX_LINE_KIB << 10) {
+		error_set(
+			err,
+			"the line is longer than the limit of %d KiB; write one entry on each line",
+			MAX_LINE_KIB);
+		return reading_doubt(reading, cursor->number, err);
+	}
+	rest = row->text = without_comment(&lines->rows, cursor->line);
+	row->line = cursor->number;
+	row->count = 0;
+	if (options->column_name && !lines->row_count && !has_entry(row->text))
+		look_for_column(&lines->rows, cursor->line, options->column_name);
+	if (rest.start == rest.end)
+		return 0;
+	if (options->prefix && !starts_with(rest, options->prefix)) {
+		lines->unchosen_count++;
+		return 0;
+	}
+	while (row->count < ROW_MAX_ENTRIES &&
+	       entries_take(&rest, &row->entries[row->count], &near_miss))
+		row->count++;
+	if (!row->count)
+		return take_other_line(lines, near_miss, err);
+	if (options->column_name && !lines->rows.column)
+		return fail(
+			err, EINVAL,
+			"%s:%u: no header before this line has a column %s; check `column`, or give its number",
+			options->name, row->line, quoted(options->column_name).s);
+	lines->row_count++;
+	return rows_add(&lines->rows, row, err);
+}
+
+/* A header alone is an empty table. Any other title may as well be "Not Found". */
+static int check_has_rows(const struct lines *lines, struct error *err)
+{
+	const struct list_options *options = lines->rows.reading->options;
+	const enum role role = lines->rows.roles[MIN(lines->rows.column ?: 1, MAX_NAMED_COLUMNS)];
+
+	if (lines->row_count || (role && role != ROLE_NO_SIZE))
+		return 0;
+	if (lines->title_count) {
+		fail_no_address(lines, lines->first_title, err);
+		return fail(err, EINVAL, "%s:%u: %s", options->name, lines->first_title_line,
+			    err->text);
+	}
+	if (!lines->unchosen_count || lines->rows.reading->skipped_count)
+		return 0;
+	return fail(err, EINVAL, "%s:1: no line starts with %s; check `prefix`, and the file",
+		    options->name, quoted(options->prefix).s);
+}
+
+/* Text from a web page or a word processor has these. Each replacement is as long. */
+static int plain_punctuation(const struct list_reading *reading, char **copy, struct error *err)
+{
+	static const char *const replacements[][2] = { { NO_BREAK_SPACE, "  " },
+						       { "\u2013", " - " },
+						       { "\u201c", "  \"" },
+						       { "\u201d", "\"  " } };
+
+	for (size_t i = 0; i < ARRAY_SIZE(replacements); i++) {
+		const char *from = replacements[i][0];
+
+		for (const char *at = reading->data; (at = strstr(at, from)); at++) {
+			if (!*copy) {
+				if (headroom_grow(copy, 0, reading->size + 1, err))
+					return -ENOMEM;
+				memcpy(*copy, reading->data, reading->size + 1);
+			}
+			memcpy(*copy + (at - reading->data), replacements[i][1], strlen(from));
+		}
+	}
+	return 0;
 }
 
 int lines_read(struct list_reading *reading, struct error *err)
 {
-	const struct list_options *options = reading->options;
-	struct cursor cursor = { .rest = { reading->data, reading->data + reading->size } };
-	size_t row_count = 0, other_count = 0;
-	int rc = 0;
+	CLEANUP(free) char *copy = NULL;
+	int rc = plain_punctuation(reading, &copy, err);
+	const char *text = copy ?: reading->data;
+	struct cursor cursor = { .rest = { text, text + reading->size } };
+	struct lines lines = { .rows = { .reading = reading, .column = reading->options->column } };
 
-	while (!rc && next_line(&cursor)) {
-		struct range range;
-
-		if (options->prefix && !starts_with(cursor.line, options->prefix)) {
-			other_count++;
-			continue;
-		}
-		row_count++;
-		if (!check_is_text(&cursor, err) &&
-		    !parse_row(&cursor, options->column, &range, err))
-			rc = reading_add(reading, range, cursor.number, err);
-		else if (row_count > 1 || options->prefix || !is_header(cursor, options->column))
-			rc = reading_skip(reading, cursor.number, err);
-	}
-	if (other_count && !row_count)
-		return fail(err, EINVAL,
-			    "%s:1: no line starts with %s; check `prefix`, and the file",
-			    options->name, quoted(options->prefix).s);
-	return rc;
+	while (!rc && next_line(&cursor))
+		rc = take_line(&lines, &cursor, err);
+	return rc ?: check_has_rows(&lines, err) ?: rows_finish(&lines.rows, err);
 }

@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <string.h>
 
+#define WHITE_SPACE " \t\r\n"
+
 static bool strip_suffix(const char *name, size_t *length, const char *suffix)
 {
 	const size_t suffix_length = strlen(suffix);
@@ -40,42 +42,73 @@ int reading_add(struct list_reading *reading, struct range range, uint32_t line,
 	return 0;
 }
 
+int reading_doubt(struct list_reading *reading, uint32_t line, struct error *err)
+{
+	if (!reading->was_in_force)
+		return fail(err, EINVAL, "%s:%u: %s", reading->options->name, line, err->text);
+	if (!reading->fault.text[0])
+		error_set(&reading->fault, "%s:%u: %s", reading->options->name, line, err->text);
+	return 0;
+}
+
 int reading_skip(struct list_reading *reading, uint32_t line, struct error *err)
 {
 	const struct list_options *options = reading->options;
 
-	if (!options->skip_bad)
-		return fail(err, EINVAL, "%s:%u: %s", options->name, line, err->text);
-	if (reading->skipped_count == options->skip_bad)
-		return fail(err, EINVAL, "%s:%u: %s (`skip_bad: %u` is used up)", options->name,
-			    line, err->text, options->skip_bad);
+	if (reading->skipped_count == options->skip_bad) {
+		if (options->skip_bad)
+			error_set(err, "%s (`skip_bad: %u` is used up)", err->text,
+				  options->skip_bad);
+		return reading_doubt(reading, line, err);
+	}
 	if (!reading->skipped_count++)
 		error_set(&reading->first_skipped, "%s:%u: %s", options->name, line, err->text);
 	return 0;
 }
 
-/* Release 0.1.0 read every file as lines, so such a file still loads under a name like x.json. */
-static enum list_format format_to_read(const struct list_reading *reading)
+static bool looks_like_json(const char *text)
 {
-	const struct list_options *options = reading->options;
-	const enum list_format format = list_file_format(options);
-	const char first = reading->data[strspn(reading->data, " \t\r\n" UTF8_BOM)];
+	if (*text != '{' && *text != '[')
+		return false;
+	text += 1 + strspn(text + 1, WHITE_SPACE);
+	return *text && strchr("\"{[]}", *text);
+}
 
-	if (format != LIST_JSON || options->format || options->where.count || options->keys.count)
-		return format;
-	return !first || strchr("0123456789abcdefABCDEF:#;", first) ? LIST_LINES : LIST_JSON;
+/* Any text may hold addresses, so what is not a list of lines must not be read as one. */
+static int read_text(struct list_reading *reading, enum list_format format, struct error *err)
+{
+	const char *text = text_skip_bom(reading->data);
+
+	reading->size -= text - reading->data;
+	reading->data = text;
+	text += strspn(text, WHITE_SPACE);
+	if (*text == '<' || strlen(reading->data) < reading->size) {
+		error_set(
+			err,
+			"the file is not a list in UTF-8 text, but perhaps an HTML page, an archive or UTF-16; check the download, or unpack it. A MaxMind DB needs `format: mmdb`");
+		if (reading_doubt(reading, 1, err))
+			return -EINVAL;
+	}
+	if (format == LIST_LINES && !reading->options->format && looks_like_json(text))
+		return fail(err, EINVAL,
+			    "%s:1: the file is JSON; if it is the list, add `format: json`",
+			    reading->options->name);
+	/* Snapshots of releases up to 0.2.0 may hold lines under a name like x.json. */
+	if (format == LIST_JSON && reading->was_in_force && *text != '{' && *text != '[') {
+		error_set(err, "the file is not JSON; if it is plain text, add `format: lines`");
+		reading_doubt(reading, 1, err);
+		format = LIST_LINES;
+	}
+	return format == LIST_JSON ? json_list_read(reading, err) : lines_read(reading, err);
 }
 
 int list_file_read(struct list_reading *reading, struct error *err)
 {
-	static int (*const readers[])(struct list_reading *, struct error *) = {
-		[LIST_LINES] = lines_read,
-		[LIST_JSON] = json_list_read,
-		[LIST_MMDB] = mmdb_read,
-	};
-	const enum list_format format = format_to_read(reading);
-	int rc = foreign_check(reading, format, err) ?: readers[format](reading, err);
+	const enum list_format format = list_file_format(reading->options);
+	int rc = format == LIST_MMDB ? mmdb_read(reading, err) : read_text(reading, format, err);
 
+	if (!rc && reading->fault.text[0] && !reading->entry_count && format != LIST_JSON)
+		return fail(err, EINVAL, "%s", reading->fault.text);
 	if (rc || !reading->skipped_count)
 		return rc;
 	/* A server's short apology must not pass for an empty list. */

@@ -9,29 +9,18 @@
 #include "layout.h"
 #include "prefix/prefixes.h"
 
-static const struct range *narrowest(const struct list *list, const struct range *range,
-				     bool (*fits)(const struct range *, const struct range *))
+const struct range *list_find_holder(const struct list *list, const struct range *range)
 {
 	const struct range *best = NULL;
 
 	for (size_t i = 0; list && i < list->count; i++) {
 		const struct range *entry = &list->ranges[i];
 
-		if (fits(entry, range) &&
+		if (range_contains(entry, range) &&
 		    (!best || entry->last - entry->first < best->last - best->first))
 			best = entry;
 	}
 	return best;
-}
-
-const struct range *list_find(const struct list *list, const struct range *range)
-{
-	return narrowest(list, range, range_overlaps);
-}
-
-const struct range *list_find_holder(const struct list *list, const struct range *range)
-{
-	return narrowest(list, range, range_contains);
 }
 
 static void summarize(struct list_summary *summary, const struct range *range)

@@ -33,10 +33,7 @@ struct list {
 	struct list_summary summary;
 };
 
-/* Returns the narrowest entry that overlaps @range, or NULL, in linear time. @list may be NULL. */
-const struct range *list_find(const struct list *list, const struct range *range);
-
-/* Like list_find(), but the entry must contain all of @range. */
+/* Returns the narrowest entry that contains @range, or NULL, in linear time. @list may be NULL. */
 const struct range *list_find_holder(const struct list *list, const struct range *range);
 
 /* Appends @range, and decrements *@room, the entries left for all lists. Fails if that is 0. */

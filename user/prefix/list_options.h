@@ -32,7 +32,8 @@ struct list_options {
 	const char *name; /* absolute */
 	enum list_format format;
 	uint32_t skip_bad;
-	uint32_t column; /* from 1 */
+	uint32_t column;	 /* from 1 */
+	const char *column_name; /* in its place */
 	const char *prefix;
 	struct member_tests where;
 	struct words keys;

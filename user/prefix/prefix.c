@@ -162,10 +162,11 @@ int range_parse(const char *text, struct range *out, struct error *err)
 	}
 	if (!parse_address(text, dash - text, &first) ||
 	    !parse_address(dash + 1, strlen(dash + 1), &last))
-		return fail(
-			err, EINVAL,
-			"%s is not an address, a prefix or a range; write one such as 192.0.2.0/24 or 192.0.2.10-192.0.2.20",
-			quoted(text).s);
+		return has_leading_zero(text) && strchr(text, '.') ?
+			       fail_address(text, err) :
+			       fail(err, EINVAL,
+				    "%s is not an address, a prefix or a range; write one such as 192.0.2.0/24 or 192.0.2.10-192.0.2.20",
+				    quoted(text).s);
 	first = unmapped(first);
 	last = unmapped(last);
 	if (first.family != last.family)

@@ -8,13 +8,13 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 
 DEFINE_CLEANUP(SSL_CTX *, SSL_CTX_free)
 #define cleanup_credentials_release credentials_release
 
 static int read_password(const char *path, char *out, size_t size, struct error *err)
 {
-	static const char bom[] = "\xef\xbb\xbf";
 	CLEANUP(fclose) FILE *file = fopen(path, "re");
 	size_t length = file ? fread(out, 1, size - 1, file) : 0;
 
@@ -26,8 +26,7 @@ static int read_password(const char *path, char *out, size_t size, struct error 
 	while (length && (out[length - 1] == '\n' || out[length - 1] == '\r'))
 		length--;
 	out[length] = '\0';
-	if (!strncmp(out, bom, strlen(bom)))
-		memmove(out, out + strlen(bom), length - strlen(bom) + 1);
+	memmove(out, text_skip_bom(out), strlen(text_skip_bom(out)) + 1);
 	if (!is_whole || strlen(out) > MAX_PASSWORD_BYTES)
 		return fail(
 			err, E2BIG,

@@ -21,6 +21,7 @@ struct file {
 	/* If set, the list on disk had this error, and @data is its last good copy. */
 	const char *fault;
 	size_t entry_count; /* of a list, once it has been parsed */
+	bool was_in_force;  /* The same bytes are in a snapshot, or in the rules in force. */
 	bool has_shrunk;    /* The fault is that it lost most of its addresses. */
 };
 

@@ -6,6 +6,7 @@
 #include "yaml/document.h"
 
 #include <errno.h>
+#include <search.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -27,7 +28,7 @@ struct builder {
 	uint32_t line; /* the line of the current event */
 	struct node *open[DOCUMENT_MAX_DEPTH];
 	size_t depth;
-	struct anchor *anchors;
+	void *anchors; /* a tree of struct anchor, for tsearch() */
 	size_t anchor_count;
 	size_t value_count;
 };
@@ -72,6 +73,10 @@ static int fail_too_deep(struct builder *builder)
 
 static int check_key(struct builder *builder, const struct node *mapping, const struct node *key)
 {
+	if (strlen(key->text) > DOCUMENT_MAX_NAME_BYTES)
+		return fail_line(builder, key->line, "key %s is longer than the limit of %d bytes",
+				 quoted(key->text).s, DOCUMENT_MAX_NAME_BYTES);
+
 	const struct node *earlier = node_key(mapping, key->text);
 
 	if (key->type == NODE_LIST || key->type == NODE_MAPPING)
@@ -130,6 +135,8 @@ static int merge(struct builder *builder, struct node *mapping, const struct nod
 	if (source->type != NODE_MAPPING)
 		return fail_line(builder, mapping->line,
 				 "\"" MERGE_KEY "\" takes the alias of a mapping, such as *web");
+	/* Keys that are there already cost time too. */
+	builder->value_count += source->count / 2;
 	for (size_t i = 0; !rc && i < source->count; i += 2)
 		if (!find_pair(mapping, source->items[i]->text))
 			rc = add_item(builder, mapping, source->items[i]) ?:
@@ -158,23 +165,50 @@ static int resolve_merge_key(struct builder *builder, struct node *mapping)
 	return rc;
 }
 
+static int compare_anchors(const void *a, const void *b)
+{
+	return strcmp(((const struct anchor *)a)->name, ((const struct anchor *)b)->name);
+}
+
+static void free_anchor(void *anchor)
+{
+	free(((struct anchor *)anchor)->name);
+	free(anchor);
+}
+
+/* A later anchor replaces an earlier one of the same name. */
+static void set_anchor(struct builder *builder, const char *name, const struct node *node)
+{
+	struct anchor *anchor = xcalloc(1, sizeof(*anchor));
+
+	anchor->name = xstrdup(name);
+
+	struct anchor **found = tsearch(anchor, &builder->anchors, compare_anchors);
+
+	if (!found)
+		memory_exhausted();
+	(*found)->node = node;
+	if (*found != anchor)
+		free_anchor(anchor);
+	builder->anchor_count++;
+}
+
 static int on_alias(struct builder *builder, const char *name)
 {
-	for (size_t i = builder->anchor_count; i--;) {
-		const struct anchor *anchor = &builder->anchors[i];
+	struct anchor **found =
+		tfind(&(struct anchor){ (char *)name, NULL }, &builder->anchors, compare_anchors);
 
-		if (strcmp(anchor->name, name) != 0)
-			continue;
-		for (size_t level = 0; level < builder->depth; level++)
-			if (builder->open[level] == anchor->node)
-				return fail_line(builder, builder->line,
-						 "alias %s is inside its own anchor; remove it",
-						 quoted(name).s);
-		return attach(builder, anchor->node);
-	}
-	return fail_line(builder, builder->line,
-			 "alias %s has no anchor; put &%.64s before the value, earlier in the file",
-			 quoted(name).s, name);
+	if (!found)
+		return fail_line(
+			builder, builder->line,
+			"alias %s has no anchor; put &%.64s before the value, earlier in the file",
+			quoted(name).s, name);
+	for (size_t level = 0; level < builder->depth; level++)
+		if (builder->open[level] == (*found)->node)
+			return fail_line(builder, builder->line,
+					 "alias %s is inside its own anchor; remove it",
+					 quoted(name).s);
+	return attach(builder, (*found)->node);
 }
 
 static int on_node(struct builder *builder, enum node_type type, const char *text,
@@ -197,8 +231,7 @@ static int on_node(struct builder *builder, enum node_type type, const char *tex
 				 "anchor %s is past the limit of %d; use fewer",
 				 quoted((const char *)anchor).s, DOCUMENT_MAX_ANCHORS);
 	if (anchor)
-		*array_append(builder->anchors, builder->anchor_count) =
-			(struct anchor){ xstrdup((const char *)anchor), node };
+		set_anchor(builder, (const char *)anchor, node);
 	if (type == NODE_NULL || type == NODE_SCALAR)
 		return attach(builder, node);
 	if (builder->depth == DOCUMENT_MAX_DEPTH)
@@ -213,6 +246,12 @@ static int on_scalar(struct builder *builder, const yaml_event_t *event)
 	const char *text = (const char *)event->data.scalar.value;
 	bool is_null = event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE && reads_as_null(text);
 
+	/* The error does not quote the value, which may be a private key. */
+	if (event->data.scalar.length > DOCUMENT_MAX_TEXT_BYTES)
+		return fail_line(
+			builder, builder->line,
+			"a value is longer than the limit of %d bytes; put a list or a certificate into a file of its own, and name that",
+			DOCUMENT_MAX_TEXT_BYTES);
 	if (strlen(text) != event->data.scalar.length)
 		return fail_line(builder, builder->line, "a NUL byte follows %s; remove it",
 				 quoted(text).s);
@@ -266,9 +305,7 @@ int document_parse(const struct file *file, struct document *document, struct er
 		yaml_event_delete(&event);
 	}
 	yaml_parser_delete(&parser);
-	for (size_t i = 0; i < builder.anchor_count; i++)
-		free(builder.anchors[i].name);
-	free(builder.anchors);
+	tdestroy(builder.anchors, free_anchor);
 	return rc;
 }
 

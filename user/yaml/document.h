@@ -10,9 +10,12 @@
 
 #define DOCUMENT_MAX_DEPTH 16 /* through aliases too */
 #define DOCUMENT_MAX_ANCHORS 4096
-#define DOCUMENT_MAX_KEYS 64	   /* in one mapping */
-#define DOCUMENT_MAX_VALUES 500000 /* as written, and again as read through aliases */
-#define DOCUMENT_BYTES_PER_BYTE 16 /* a generous estimate of the tree of a file of addresses */
+#define DOCUMENT_MAX_KEYS 64	     /* in one mapping */
+#define DOCUMENT_MAX_VALUES 500000   /* as written, and again as read through aliases */
+#define DOCUMENT_MAX_TEXT_BYTES 4096 /* in one value; a path may be that long */
+#define DOCUMENT_MAX_NAME_BYTES 256  /* in a key */
+#define DOCUMENT_MAX_READ_MIB 32     /* of text, as read through aliases */
+#define DOCUMENT_BYTES_PER_BYTE 16   /* a generous estimate of the tree of a file of addresses */
 
 enum node_type {
 	NODE_NULL,
@@ -34,7 +37,9 @@ struct node {
 	 */
 	const struct node **items;
 	size_t count;
-	void *meaning; /* what its reader made of it, so that an alias need not be read again */
+	/* These are for its reader, so that it need not go through an alias again. */
+	void *meaning;
+	bool is_visited;
 };
 
 struct document {

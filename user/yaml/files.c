@@ -250,7 +250,8 @@ struct config_files *files_from_text(const char *rules)
 static struct file copy_of(const struct file *file)
 {
 	return (struct file){ .data = memcpy(xcalloc(file->size + 1, 1), file->data, file->size),
-			      .size = file->size };
+			      .size = file->size,
+			      .was_in_force = file->was_in_force };
 }
 
 struct config_files *files_same_rules(const struct config_files *files)
@@ -325,6 +326,7 @@ bool files_use_copy(struct config_files *files, const char *path, const char *fa
 	struct file copy = copy_of(&files->copies->read[copy_index]);
 
 	copy.fault = files_keep(files, xstrdup(fault));
+	copy.was_in_force = true;
 	if (!index) {
 		add_file(files, path, copy);
 		return true;
@@ -358,6 +360,10 @@ int files_list(struct config_files *files, const char *name, const struct file *
 		rc = file_read_list(path, FILES_MAX_LIST_BYTES - files->list_bytes, &file, err);
 	if (rc)
 		return files_use_copy(files, path, err->text) ? 0 : rc;
+
+	const struct file *copy = files_find_list(files->copies, path);
+
+	file.was_in_force = copy && file_same_bytes(copy, &file);
 	files->list_bytes += file.size;
 	add_file(files, path, file);
 	return 0;
@@ -412,18 +418,6 @@ void files_write_snapshot(const struct config_files *files, FILE *out)
 	}
 }
 
-void *files_snapshot(const struct config_files *files, size_t *size)
-{
-	char *snapshot = NULL;
-	FILE *out = open_memstream(&snapshot, size);
-
-	if (!out)
-		memory_exhausted();
-	files_write_snapshot(files, out);
-	fclose(out);
-	return snapshot;
-}
-
 int files_restore(const void *snapshot, size_t size, struct config_files **out, struct error *err)
 {
 	CLEANUP(files_release) struct config_files *files = files_new();
@@ -438,7 +432,7 @@ int files_restore(const void *snapshot, size_t size, struct config_files **out, 
 		CLEANUP(free) char *path = take_field(&cursor, end, &size);
 		const bool is_included = path && files->read_count &&
 					 !strncmp(path, INCLUDED_MARK, strlen(INCLUDED_MARK));
-		struct file file = { 0 };
+		struct file file = { .was_in_force = true };
 
 		if (path && files->base_dir && files->base_dir[0] &&
 		    (is_included || files->read_count < ARRAY_SIZE(files->read)))

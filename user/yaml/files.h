@@ -15,7 +15,10 @@
 
 struct config_files;
 
-/* Reads the rules file. List files are read later, when files_list() asks for them. */
+/*
+ * Reads the rules file. Relative paths in it start at @base_dir, or at the file's own folder if
+ * that is NULL. List files are read later, when files_list() asks for them.
+ */
 int files_open(const char *path, const char *base_dir, struct config_files **out,
 	       struct error *err);
 struct config_files *files_from_text(const char *rules);
@@ -74,12 +77,8 @@ const char *files_path(struct config_files *files, const char *name); /* @name, 
 void *files_keep(struct config_files *files, void *memory);
 struct list *files_new_list(struct config_files *files);
 
-/*
- * These serialize the files, for files_restore(). The first leaves write errors in ferror(@out).
- * The caller frees the second's result.
- */
+/* Serializes the files, for files_restore(). It leaves write errors in ferror(@out). */
 void files_write_snapshot(const struct config_files *files, FILE *out);
-void *files_snapshot(const struct config_files *files, size_t *size);
 
 /* Rebuilds the files from a snapshot. The result never reads the disk. */
 int files_restore(const void *snapshot, size_t size, struct config_files **out, struct error *err);

@@ -72,6 +72,8 @@ def write_example_list(folder, options):
     elif ".json" in path.suffixes:
         content = json.dumps({**options.get("where", {}),
                               options.get("key", "ip"): address}).encode()
+    elif isinstance(options.get("column"), str):
+        content = f"{options['column']}\n{address}".encode()
     else:
         before = [options.get("prefix", "-")] * (options.get("column", 1) - 1)
         content = " ".join([*before, address]).encode()

@@ -3,11 +3,8 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "config/schema.h"
-#include "lists/list_file.h"
+#include "config/keys/feed.h"
 #include "yaml/syntax.h"
-
-#define MAX_SELECTIONS 4096 /* keeps the parts of a list within 16 bits */
 
 /*
  * A list that was read already. Keys that name it again, by an alias or by the same files, get the
@@ -17,37 +14,6 @@ struct known_list {
 	const struct node *node;
 	const struct list *list;
 };
-
-static int find_feed(struct reader *reader, const struct node *node, struct feed **out)
-{
-	struct config *config = reader->config;
-	struct feed wanted = { 0 };
-
-	*out = node->meaning;
-	if (*out)
-		return 0;
-	if (read_list_options(reader, node, &wanted.options) ||
-	    locate(reader, node_value(node, "file"),
-		   files_list(config->files, wanted.options.name, &wanted.file, reader->err)))
-		return -EINVAL;
-	wanted.text = files_keep(config->files, write_line(list_file_keys, &wanted.options));
-	for (size_t i = 0; !*out && i < config->feed_count; i++)
-		if (config->feeds[i]->file == wanted.file &&
-		    !strcmp(config->feeds[i]->text, wanted.text))
-			*out = config->feeds[i];
-	if (!*out) {
-		if (config->feed_count == MAX_SELECTIONS)
-			return fail_at(
-				reader, node,
-				"list files are read in more than the limit of %d ways; join some",
-				MAX_SELECTIONS);
-		*out = files_keep(config->files, xcalloc(1, sizeof(**out)));
-		**out = wanted;
-		*array_append(config->feeds, config->feed_count) = *out;
-	}
-	((struct node *)node)->meaning = *out;
-	return 0;
-}
 
 /* Returns the index of the part for @path and @options, which it adds if it is new. */
 static size_t find_part(struct list *list, const char *path, const struct list_options *options)
@@ -59,59 +25,16 @@ static size_t find_part(struct list *list, const char *path, const struct list_o
 	return list->part_count - 1;
 }
 
-/*
- * Adds all of a file's entries, or none. If the file was being written, that error comes first,
- * because it would explain a bad line.
- */
-static int add_list_file(struct reader *reader, const struct node *node, struct list *list,
-			 struct feed *feed)
-{
-	const struct list before = *list;
-	struct file *file = (struct file *)feed->file;
-	struct list_reading reading = { .list = list,
-					.options = &feed->options,
-					.data = file->data,
-					.size = file->size,
-					.room = &reader->entry_room };
-	int rc = list_file_read(&reading, reader->err);
-
-	rc = file_check_unchanged(file, reader->err) ?: rc;
-	if (rc) {
-		reader->entry_room += list->count - before.count;
-		list->count = before.count;
-		list->summary = before.summary;
-		return rc;
-	}
-	if (feed->list)
-		return 0;
-	feed->list = list;
-	feed->start = before.count;
-	feed->count = reading.entry_count;
-	file->entry_count += reading.entry_count;
-	if (!reading.entry_count)
-		error_set(&reading.warning, "list \"%s\" has no entries", file->path);
-	if (reading.warning.text[0])
-		warn_at(reader, node, reading.warning.text);
-	return 0;
-}
-
 static int read_file_entry(struct reader *reader, const struct node *node, struct list *list)
 {
-	struct config_files *files = reader->config->files;
 	const size_t parts_before = list->part_count;
 	struct feed *feed;
-	int rc = find_feed(reader, node, &feed);
+	int rc = feed_find(reader, node, &feed);
 
 	if (rc || find_part(list, feed->file->path, &feed->options) < parts_before ||
-	    files_skips_lists(files))
+	    files_skips_lists(reader->config->files))
 		return rc;
-	rc = add_list_file(reader, node, list, feed);
-	if (!rc || !files_use_copy(files, feed->file->path, reader->err->text))
-		return rc;
-	for (size_t i = 0; i < reader->config->feed_count; i++)
-		reader->mixes_copies |= reader->config->feeds[i]->file == feed->file &&
-					reader->config->feeds[i]->list;
-	return add_list_file(reader, node, list, feed);
+	return feed_add_to(list, reader, node, feed);
 }
 
 /* YAML reads an unquoted "2001:db8::" as a mapping with the key "2001:db8:". */
@@ -165,7 +88,7 @@ static int collect_file(struct reader *reader, const struct node *node, void *ob
 	set->has_inline_entries |= !node_value(node, "file");
 	if (set->has_inline_entries)
 		return 0;
-	if (find_feed(reader, node, &feed))
+	if (feed_find(reader, node, &feed))
 		return -EINVAL;
 	for (size_t i = 0; i < set->count; i++)
 		if (set->items[i] == &feed->options)

@@ -66,14 +66,28 @@ static int read_skip_bad(struct reader *reader, const struct node *value, void *
 	return read_number(reader, value, 0, MAX_SKIP_BAD, count);
 }
 
-static int read_column(struct reader *reader, const struct node *value, void *column)
+static int read_column(struct reader *reader, const struct node *value, void *object)
 {
-	return read_number(reader, value, 1, MAX_COLUMN, column);
+	struct list_options *options = object;
+
+	if (value->text[strspn(value->text, "0123456789-")]) {
+		options->column_name = keep(reader, value->text);
+		return 0;
+	}
+	return read_number(reader, value, 1, MAX_COLUMN, &options->column);
 }
 
 static int write_unless_zero(struct writer *writer, const void *number)
 {
 	return *(const uint32_t *)number ? write_uint32(writer, number) : 0;
+}
+
+static int write_column(struct writer *writer, const void *object)
+{
+	const struct list_options *options = object;
+
+	return write_string(writer, &options->column_name) ?:
+		       write_unless_zero(writer, &options->column);
 }
 
 static int read_prefix(struct reader *reader, const struct node *value, void *prefix)
@@ -88,6 +102,8 @@ static int add_word(struct reader *reader, const struct node *value, struct word
 	if (words->count == MAX_WORDS)
 		return fail_at(reader, value, "%s is past the limit of %d values; name fewer",
 			       reader->key, MAX_WORDS);
+	/* The search is linear, so it counts against what aliases may expand to. */
+	reader->bytes_read += words->count;
 	if (!words_find(words, word))
 		*array_append(words->items, words->count) = keep(reader, word);
 	return 0;
@@ -198,7 +214,7 @@ static int write_where(struct writer *writer, const void *field)
 const struct key list_file_keys[] = {
 	{ "file", read_file_name, write_string, FIELD(list_options, name), .example = "list.txt" },
 	{ "format", read_format, write_format, FIELD(list_options, format) },
-	{ "column", read_column, write_unless_zero, FIELD(list_options, column) },
+	{ "column", read_column, write_column, WHOLE },
 	{ "prefix", read_prefix, write_string, FIELD(list_options, prefix) },
 	{ "where", read_where, write_where, FIELD(list_options, where) },
 	{ "key", read_keys, write_one_or_more, FIELD(list_options, keys) },

@@ -420,3 +420,8 @@ char *match_summary(const struct match *match)
 
 	return xasprintf("%.*s", (int)strlen(line) - 2, line + 1);
 }
+
+bool is_interface_name(const char *name)
+{
+	return name[0] && strlen(name) < IF_NAMESIZE && !strpbrk(name, "/:, \t\r\n");
+}

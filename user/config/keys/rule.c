@@ -329,3 +329,11 @@ int write_rules(struct writer *writer, const void *object)
 			   write_mapping(writer, rule_keys, &config->rules[i], LAYOUT_BLOCK));
 	return list;
 }
+
+const struct rule *config_find_rule(const struct config *config, const char *name)
+{
+	for (size_t i = 0; i < config->rule_count; i++)
+		if (!strcmp(config->rules[i].name, name))
+			return &config->rules[i];
+	return NULL;
+}
