@@ -52,7 +52,9 @@ SEEDS = {
               "2MB", "64KiB", "1h30m", "500ms", "forever"],
     "prefix": ADDRESSES,
     "redis": conversations(),
-    "list": ["\n".join(ADDRESSES), "\ufeff; a list\r\n192.0.2.0/25 ; SBL1\r\n\r\n::1 # one",
+    "list": ['a;start;end\n"x\ny";192.0.2.0;192.0.2.9', "add s [::]/8 nomatch\nsshd:10.0.0.0,8",
+             '{"new": [{"from": "::1", "to": "::2", "len": 8}], "deleted": [["::1", "::2"]]}',
+             "\n".join(ADDRESSES), "\ufeff; a list\r\n192.0.2.0/25 ; SBL1\r\n\r\n::1 # one",
              'a,b\n"192.0.2.1",192.0.2.9|x', '{"a": ["192.0.2.1", {"b": "::/0"}]}\n{"a": 1}'],
     "rules": [re.sub(r"file: [\w./-]+", "file: list.txt", example)
               for page in sorted(REPOSITORY.glob("docs/*.md"))

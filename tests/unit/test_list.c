@@ -44,7 +44,7 @@ static void errors_name_the_list_and_its_line(void **state)
 	assert_contains(load_error(RULES_FILE).text, "<U+200B>");
 	save_bytes("list.txt", "\n192.0.2.1\0/8\n", 14);
 	assert_contains(load_error(RULES_FILE).text,
-			"/list.txt:1: the file is not a list in UTF-8");
+			"/list.txt:2: the file is not a list in UTF-8");
 }
 
 static void only_regular_files_are_lists(void **state)

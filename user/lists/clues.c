@@ -23,8 +23,8 @@ static const char *const kind_words[] = {
 };
 
 static const char *const role_words[] = {
-	[ROLE_FIRST] = " start first from begin low min ",
-	[ROLE_LAST] = " end last to stop high max ",
+	[ROLE_FIRST] = " start first from begin lo low lower min ",
+	[ROLE_LAST] = " end last to stop hi high upper max ",
 	[ROLE_LENGTH] =
 		" len length bits mask masklen masklength maskbits cidr prefix prefixlen prefixlength ",
 	[ROLE_NO_SIZE] = " port score ",
@@ -98,17 +98,8 @@ enum role role_of_name(struct slice name)
 		       (struct slice){ letters.s, letters.s + strlen(letters.s) });
 }
 
-bool is_host_length(const struct range *address, uint64_t number)
+static bool could_be_count(const struct range *address, uint64_t number)
 {
-	return number == (address->family == HG_IPV4 ? 32 : 128);
-}
-
-bool could_be_size(const struct range *address, uint64_t number)
-{
-	struct range network = *address;
-
-	if (widen_to_prefix(&network, number))
-		return true;
 	if (address->family != HG_IPV4 || number < 2 || number > LARGEST_COUNT)
 		return false;
 	/* Registries count from the start of a /24, or of a block of that size. */
@@ -116,16 +107,34 @@ bool could_be_size(const struct range *address, uint64_t number)
 	       (number >= SMALLEST_BLOCK && !((number | address->first) & (number - 1)));
 }
 
-void size_tally_add(struct size_tally *tally, bool fits, uint32_t line)
+struct size_fit size_fit_of(const struct range *address, uint64_t number)
 {
-	tally->addresses++;
-	if (fits && !tally->fitting++)
+	const bool is_host_length = number == (address->family == HG_IPV4 ? 32 : 128);
+	struct range network = *address;
+
+	return (struct size_fit){ could_be_count(address, number) ||
+					  (!is_host_length && widen_to_prefix(&network, number)),
+				  is_host_length };
+}
+
+void size_tally_add(struct size_tally *tally, struct size_fit fit, uint32_t line)
+{
+	tally->addresses[fit.is_host_length]++;
+	tally->fitting[fit.is_host_length] += fit.fits;
+	if (fit.fits && !tally->first_line)
 		tally->first_line = line;
+}
+
+static bool nearly_all(size_t part, size_t whole)
+{
+	return part && part * 10 >= whole * 9;
 }
 
 int size_tally_check(const struct size_tally *tally, struct error *err)
 {
-	if (!tally->fitting || tally->fitting * 10 < tally->addresses * 9)
+	if (!nearly_all(tally->fitting[false], tally->addresses[false]) &&
+	    !nearly_all(tally->fitting[false] + tally->fitting[true],
+			tally->addresses[false] + tally->addresses[true]))
 		return 0;
 	return fail(
 		err, EINVAL,

@@ -32,19 +32,21 @@ enum role {
 
 enum role role_of_name(struct slice name);
 
-/* Returns whether @number could be the prefix length of the lone @address, or its count. */
-bool could_be_size(const struct range *address, uint64_t number);
+struct size_fit {
+	bool fits;	     /* as a shorter prefix's length, or as a count of addresses */
+	bool is_host_length; /* 32 or 128, as a column of lengths mostly has */
+};
 
-/* Returns whether @number is the length of one address, and so says nothing either way. */
-bool is_host_length(const struct range *address, uint64_t number);
+/* Weighs a @number that stands beside the lone @address. */
+struct size_fit size_fit_of(const struct range *address, uint64_t number);
 
 /* A score or a port fits an address now and then, by chance. A size fits nearly always. */
 struct size_tally {
-	size_t addresses, fitting;
-	uint32_t first_line; /* of one that fits */
+	size_t addresses[2], fitting[2]; /* by is_host_length */
+	uint32_t first_line;		 /* of one that fits */
 };
 
-void size_tally_add(struct size_tally *tally, bool fits, uint32_t line);
+void size_tally_add(struct size_tally *tally, struct size_fit fit, uint32_t line);
 
 /* Fails, without a place, if the numbers look like sizes. */
 int size_tally_check(const struct size_tally *tally, struct error *err);

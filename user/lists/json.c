@@ -24,7 +24,7 @@ struct candidate {
 	uint16_t place;
 	uint8_t kind; /* by a value in an object around it */
 	bool is_lone, is_prefix;
-	bool has_fitting_number, has_host_length;
+	struct size_fit size; /* of the numbers beside it */
 	enum {
 		CLEAR,
 		ODD_ENDS,
@@ -141,9 +141,8 @@ static int end_document(struct walk *walk)
 			continue;
 		*first_line = *first_line ?: candidate->range.line;
 		place->has_prefixes |= candidate->is_prefix;
-		if (candidate->is_lone && !candidate->has_host_length)
-			size_tally_add(&walk->sizes, candidate->has_fitting_number,
-				       candidate->range.line);
+		if (candidate->is_lone)
+			size_tally_add(&walk->sizes, candidate->size, candidate->range.line);
 		rc = check_candidate(walk, candidate) ?:
 			     reading_add(walk->reading, candidate->range, candidate->range.line,
 					 walk->err);
@@ -412,10 +411,10 @@ static void weigh_lone(struct walk *walk, const struct level *level, struct cand
 	else if (record->length && !walk->reading->options->keys.count)
 		lone->doubt = ODD_LENGTH;
 	for (size_t i = 0; i < record->number_count; i++) {
-		if (is_host_length(&lone->range, level->numbers[i]))
-			lone->has_host_length = true;
-		else
-			lone->has_fitting_number |= could_be_size(&lone->range, level->numbers[i]);
+		const struct size_fit fit = size_fit_of(&lone->range, level->numbers[i]);
+
+		lone->size.fits |= fit.fits;
+		lone->size.is_host_length |= fit.is_host_length;
 	}
 	/* The rows of a table are arrays in an array. */
 	if (record->is_array && walk->count == record->lone + 1 && lone[1].is_lone &&

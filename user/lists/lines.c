@@ -5,7 +5,6 @@
 #include <ctype.h>
 #include <errno.h>
 #include <string.h>
-#include <sys/param.h>
 
 #include "base/headroom.h"
 #include "base/keywords.h"
@@ -268,9 +267,12 @@ static int take_line(struct lines *lines, const struct cursor *cursor, struct er
 static int check_has_rows(const struct lines *lines, struct error *err)
 {
 	const struct list_options *options = lines->rows.reading->options;
-	const enum role role = lines->rows.roles[MIN(lines->rows.column ?: 1, MAX_NAMED_COLUMNS)];
 
-	if (lines->row_count || (role && role != ROLE_NO_SIZE))
+	for (size_t i = 0; i < ARRAY_SIZE(lines->rows.roles); i++)
+		if (lines->rows.separator != BLANK_SEPARATOR && lines->rows.roles[i] &&
+		    lines->rows.roles[i] != ROLE_NO_SIZE)
+			return 0;
+	if (lines->row_count)
 		return 0;
 	if (lines->title_count) {
 		fail_no_address(lines, lines->first_title, err);
@@ -281,6 +283,36 @@ static int check_has_rows(const struct lines *lines, struct error *err)
 		return 0;
 	return fail(err, EINVAL, "%s:1: no line starts with %s; check `prefix`, and the file",
 		    options->name, quoted(options->prefix).s);
+}
+
+/* In a table with a header, a quoted field may go on in later lines. Returns how many it takes. */
+static uint32_t join_quoted_lines(struct cursor *cursor, char separator)
+{
+	const char *open = NULL;
+
+	if (!separator || separator == BLANK_SEPARATOR)
+		return 0;
+	for (const char *at = cursor->line.start; (at = memchr(at, '"', cursor->line.end - at));
+	     at++)
+		open = open ? NULL : at;
+	if (!open || (open > cursor->line.start && open[-1] != separator))
+		return 0;
+
+	const char *close = strchrnul(open + 1, '"');
+	struct cursor ahead = *cursor;
+
+	/* If that quote starts a field, this one was cut short instead. */
+	if (!*close || (close[1] != separator && !strchr("\r\n", close[1])))
+		return 0;
+	while (ahead.rest.start <= close && next_line(&ahead))
+		;
+	ahead.line.start = cursor->line.start;
+
+	const uint32_t more_lines = ahead.number - cursor->number;
+
+	*cursor = ahead;
+	cursor->number -= more_lines;
+	return more_lines;
 }
 
 /* Text from a web page or a word processor has these. Each replacement is as long. */
@@ -314,7 +346,11 @@ int lines_read(struct list_reading *reading, struct error *err)
 	struct cursor cursor = { .rest = { text, text + reading->size } };
 	struct lines lines = { .rows = { .reading = reading, .column = reading->options->column } };
 
-	while (!rc && next_line(&cursor))
+	while (!rc && next_line(&cursor)) {
+		const uint32_t more_lines = join_quoted_lines(&cursor, lines.rows.separator);
+
 		rc = take_line(&lines, &cursor, err);
+		cursor.number += more_lines;
+	}
 	return rc ?: check_has_rows(&lines, err) ?: rows_finish(&lines.rows, err);
 }

@@ -74,6 +74,15 @@ static bool looks_like_json(const char *text)
 	return *text && strchr("\"{[]}", *text);
 }
 
+static uint32_t count_lines(const char *text)
+{
+	uint32_t count = 0;
+
+	for (; *text; text++)
+		count += *text == '\n';
+	return count;
+}
+
 /* Any text may hold addresses, so what is not a list of lines must not be read as one. */
 static int read_text(struct list_reading *reading, enum list_format format, struct error *err)
 {
@@ -85,8 +94,8 @@ static int read_text(struct list_reading *reading, enum list_format format, stru
 	if (*text == '<' || strlen(reading->data) < reading->size) {
 		error_set(
 			err,
-			"the file is not a list in UTF-8 text, but perhaps an HTML page, an archive or UTF-16; check the download, or unpack it. A MaxMind DB needs `format: mmdb`");
-		if (reading_doubt(reading, 1, err))
+			"the file is not a list in UTF-8 text: it has markup or a NUL byte, and is perhaps an HTML page, an archive or UTF-16; check the download, or unpack it. A MaxMind DB needs `format: mmdb`");
+		if (reading_doubt(reading, *text == '<' ? 1 : 1 + count_lines(reading->data), err))
 			return -EINVAL;
 	}
 	if (format == LIST_LINES && !reading->options->format && looks_like_json(text))

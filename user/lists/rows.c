@@ -15,11 +15,20 @@
 
 void rows_take_header(struct rows *rows, struct slice title)
 {
-	rows->separator = fields_separator(title);
+	const char separator = fields_separator(title);
+	size_t name_count = 0;
+
 	memset(rows->roles, 0, sizeof(rows->roles));
-	for (rows->header_columns = 0; title.start && rows->header_columns < MAX_NAMED_COLUMNS;)
-		rows->roles[++rows->header_columns] =
-			role_of_name(fields_take(&title, rows->separator));
+	rows->length_column = 0;
+	for (rows->header_columns = 0; title.start && rows->header_columns < MAX_NAMED_COLUMNS;) {
+		const struct slice name = fields_take(&title, separator);
+
+		name_count += name.start < name.end;
+		rows->roles[++rows->header_columns] = role_of_name(name);
+		if (rows->roles[rows->header_columns] == ROLE_LENGTH)
+			rows->length_column = rows->header_columns;
+	}
+	rows->separator = name_count > 1 ? separator : '\0';
 }
 
 /* A title has words too, so blanks make a header only if the row has as many fields. */
@@ -27,9 +36,7 @@ static bool has_header(const struct rows *rows, const struct row *row)
 {
 	if (rows->separator != BLANK_SEPARATOR)
 		return rows->separator && slice_find(row->text, rows->separator) < row->text.end;
-	return fields_column_at(row->text, BLANK_SEPARATOR, row->text.end) ==
-		       rows->header_columns &&
-	       rows->header_columns > 1;
+	return fields_column_at(row->text, BLANK_SEPARATOR, row->text.end) == rows->header_columns;
 }
 
 static enum role role_at(const struct rows *rows, const struct row *row, const char *place)
@@ -85,7 +92,12 @@ static void join_entries(const struct rows *rows, struct row *row)
 		if (!first->is_lone || !second->is_lone || first->is_malformed ||
 		    second->is_malformed)
 			continue;
-		if (length >= 0 && first->range.family == HG_IPV4 &&
+		/* A table of all addresses starts with 0.255.255.255, and ends with a netmask. */
+		const bool is_range =
+			rows->pair_count ||
+			(!first->range.first && first->text.start <= row->text.start + 1);
+
+		if (length >= 0 && !is_range && first->range.family == HG_IPV4 &&
 		    first->range.first < FIRST_MULTICAST_IPV4 &&
 		    (gap.start == gap.end || role_of_name(gap) == ROLE_LENGTH) &&
 		    role_at(rows, row, second->text.start) != ROLE_LAST &&
@@ -172,7 +184,7 @@ static bool is_block(const struct range *range)
 	const address_t span = range->last - range->first;
 
 	return (!(range->first & host_bits) && !(~range->last & host_bits)) ||
-	       (span > 1 && !(span & (span + 1)) && !(range->first & span));
+	       (span != 1 && !(span & (span + 1)) && !(range->first & span));
 }
 
 static int doubt_shape(struct rows *rows, uint32_t line, struct error *err)
@@ -181,6 +193,15 @@ static int doubt_shape(struct rows *rows, uint32_t line, struct error *err)
 		err,
 		"two addresses on a line may be a range, or just those two; unless a header such as \"start,end\" says which, " REWRITE);
 	return reading_doubt(rows->reading, line, err);
+}
+
+/* The ranges of a table are narrow and apart. A comma after the first pair continues a list. */
+static bool could_be_table_row(const struct rows *rows, const struct row *row,
+			       const struct range *pair)
+{
+	return !has_header(rows, row) && !range_is_wide(pair) &&
+	       (rows->pair_count ? !range_overlaps(pair, &rows->last_pair) :
+				   row->text.end[-1] != ',');
 }
 
 /* `column` would misread a range, or a line that has nothing but entries. */
@@ -208,8 +229,7 @@ static int read_several(struct rows *rows, const struct row *row, struct range *
 			     make_range(&row->entries[0], &row->entries[1], out);
 
 	if (is_pair && !is_enumeration(row) &&
-	    (is_block(out) || (!has_header(rows, row) && !range_is_wide(out) &&
-			       !(rows->pair_count && range_overlaps(out, &rows->last_pair))))) {
+	    (is_block(out) || could_be_table_row(rows, row, out))) {
 		rows->pair_count++;
 		rows->last_pair = *out;
 		rows->last_pair.line = row->line;
@@ -225,11 +245,24 @@ static int read_several(struct rows *rows, const struct row *row, struct range *
 	return reading_doubt(rows->reading, row->line, err);
 }
 
+/* Returns the field that the header calls a length, or else the one after the entry. */
+static const char *field_of_size(const struct rows *rows, const struct row *row)
+{
+	struct slice rest = row->text, field = { 0 };
+
+	if (rows->length_column && has_header(rows, row))
+		for (uint32_t column = 0; column < rows->length_column && rest.start; column++)
+			field = fields_take(&rest, rows->separator);
+	return field.start < field.end && slice_skip(field, "0123456789") == field.end ?
+		       field.start :
+		       next_field(row, row->entries);
+}
+
 /* Reads the number after a lone address as its length if the file says so, or else tallies it. */
 static int read_number_beside(struct rows *rows, const struct row *row, struct range *out,
 			      struct error *err)
 {
-	const char *field = next_field(row, row->entries);
+	const char *field = field_of_size(rows, row);
 	const bool has_slash =
 		field > row->entries->text.end && field < row->text.end && *field == '/';
 	const struct slice digits = { field + has_slash,
@@ -240,14 +273,16 @@ static int read_number_beside(struct rows *rows, const struct row *row, struct r
 	if (digits.start == digits.end ||
 	    (digits.end < row->text.end && !strchr(BETWEEN_FIELDS, *digits.end)) ||
 	    !number_parse(slice_text(digits).s, UINT32_MAX, &number)) {
-		size_tally_add(&rows->sizes, false, row->line);
+		size_tally_add(&rows->sizes, (struct size_fit){ 0 }, row->line);
 		return 0;
 	}
 
 	const enum role role = has_slash ? ROLE_LENGTH : role_at(rows, row, field);
 
-	if (role != ROLE_LENGTH && !is_host_length(out, number))
-		size_tally_add(&rows->sizes, role != ROLE_NO_SIZE && could_be_size(out, number),
+	if (role != ROLE_LENGTH)
+		size_tally_add(&rows->sizes,
+			       role == ROLE_NO_SIZE ? (struct size_fit){ 0 } :
+						      size_fit_of(out, number),
 			       row->line);
 	if (role != ROLE_LENGTH || widen_to_prefix(out, number) || rows->column)
 		return 0;

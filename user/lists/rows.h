@@ -24,7 +24,7 @@ struct rows {
 	uint32_t column; /* from `column`, or 0 */
 
 	char separator; /* the header's, or 0 without one */
-	uint32_t header_columns;
+	uint32_t header_columns, length_column;
 	enum role roles[MAX_NAMED_COLUMNS + 1]; /* by column */
 
 	struct first_row {
