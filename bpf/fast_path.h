@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "action/cookie_check.h"
 #include "decision.h"
 #include "lib/ingress.h"
 #include "limit/batch.h"
@@ -22,15 +23,17 @@ HG_INLINE __u64 refuses_nothing(const struct hg_policy *policy)
 	return READ_ONCE(globals.paused_until_ns) | policy->observe;
 }
 
-/* Returns nonzero if needs_full_path() is true for any interface. It takes no branch. */
+/* Returns nonzero if needs_full_path() may be true for any packet. It takes no branch. */
 HG_INLINE __u64 may_need_full_path(const struct hg_policy *policy)
 {
-	return refuses_nothing(policy) | globals.audit.positions;
+	return refuses_nothing(policy) | globals.audit.positions | globals.awaits_cookie_acks;
 }
 
-HG_INLINE bool needs_full_path(struct xdp_md *ctx, const struct hg_policy *policy)
+HG_INLINE bool needs_full_path(struct xdp_md *ctx, const struct packet *packet)
 {
-	return refuses_nothing(policy) || (unlikely(globals.audit.positions) && is_audited(ctx));
+	return refuses_nothing(policy_at(packet->policy)) ||
+	       may_answer_a_cookie(&packet->headers) ||
+	       (unlikely(globals.audit.positions) && is_audited(ctx));
 }
 
 HG_INLINE bool are_plain(const struct hg_policy *policy, __u64 rules)

@@ -34,7 +34,7 @@ HG_INLINE bool begin_parsing(struct xdp_md *ctx, struct packet *packet, int *par
 		return true;
 	if (may_be_wrapped(policy))
 		*parsed = unwrap(ctx, packet, is_plain);
-	return *parsed == HG_PARSED_IP && !needs_full_path(ctx, policy_at(packet->policy));
+	return *parsed == HG_PARSED_IP && !needs_full_path(ctx, packet);
 }
 
 SEC("xdp.frags")

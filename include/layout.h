@@ -17,6 +17,7 @@
 #include "abi/policy.h"
 #include "abi/quota.h"
 #include "abi/reasons.h"
+#include "abi/replies.h"
 #include "abi/sources/returning.h"
 #include "abi/sources/seen.h"
 #include "abi/samples.h"

@@ -12,11 +12,10 @@
 #include "action/respond.h"
 #include "action/syncookie.h"
 
-/* What validate_action() is asked, and what it leaves for carry_out(). */
+/* What validate_action() and carry_out() are asked. */
 struct action {
 	__u32 verdict;	/* enum hg_verdict */
 	__u32 position; /* of the rule */
-	struct cookie cookie;
 };
 
 HG_INLINE enum hg_action_result try_action(struct xdp_md *ctx, const struct packet *packet,
@@ -33,7 +32,7 @@ HG_INLINE enum hg_action_result try_action(struct xdp_md *ctx, const struct pack
 	case HG_RESPOND:
 		return respond_validate(ctx, headers, rule_at(policy_at(packet->policy), position));
 	case HG_SYNCOOKIE:
-		return syncookie_validate(ctx, headers, &action->cookie);
+		return syncookie_validate(ctx, headers);
 	case HG_PASS:
 	case HG_DROP:
 	case HG_VERDICT_COUNT:
@@ -77,7 +76,7 @@ HG_INLINE int carry_out(struct xdp_md *ctx, const struct packet *packet, enum hg
 	case HG_RESPOND:
 		return respond(ctx, &packet->headers);
 	case HG_SYNCOOKIE:
-		return send_cookie(ctx, &packet->headers, &action->cookie);
+		return send_cookie(ctx, &packet->headers);
 	case HG_DROP:
 	case HG_VERDICT_COUNT:
 		break;

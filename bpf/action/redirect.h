@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Sends a frame out of another interface, with its bytes unchanged. */
+/* Sends a frame out of another interface, as it was on the wire. */
 #pragma once
 
-#include "lib/packet.h"
+#include "action/reply_path.h"
 
 /* A frame up to this size is gathered in its first buffer, whose headroom can hold it. */
 #define GATHERED_FRAME_BYTES 192
@@ -27,6 +27,31 @@ HG_INLINE __u32 bytes_to_gather(__u32 frame)
 	return frame <= GATHERED_FRAME_BYTES ? frame : GATHERED_HEADER_BYTES;
 }
 
+/*
+ * Returns false if the frame cannot be made what it was on the wire. Otherwise the route to its
+ * destination in @reply has the tag that the NIC took off, if any.
+ */
+VERIFIED_ALONE int can_restore(struct xdp_md *ctx, const struct hg_headers *headers,
+			       struct reply *reply)
+{
+	const struct hg_ingress *device = ingress_of(ctx);
+
+	if (!headers || !reply)
+		return false;
+
+	const struct hg_sender *sender = device ? sender_of(device) : NULL;
+	struct hg_route *own = &reply->to_destination;
+
+	own->tag_count = 0;
+	if ((IS_MEMBER || (sender && sender->keeps_buffers)) &&
+	    first_buffer_bytes(frame_of(ctx)) < bytes_to_gather(bpf_xdp_get_buff_len(ctx)))
+		return false;
+	if (!sender || !sender->strips_tags)
+		return true;
+	find_route(device->position, headers->family, &headers->destination, own);
+	return is_own_address_here(own) && !sender->filters_vlans && !(IS_MEMBER && own->tag_count);
+}
+
 /* The kernel would drop a frame that does not suit the target without a count, so test it here. */
 HG_INLINE enum hg_action_result redirect_validate(struct xdp_md *ctx,
 						  const struct hg_headers *headers, __u32 slot)
@@ -34,6 +59,7 @@ HG_INLINE enum hg_action_result redirect_validate(struct xdp_md *ctx,
 	if (constants.replay)
 		return HG_ACTION_DONE;
 
+	struct scratch *scratch = this_scratch();
 	const __u32 *index = bpf_map_lookup_elem(&targets, &slot);
 	__u32 frame = bpf_xdp_get_buff_len(ctx);
 	/* The first VLAN tag does not count against the MTU. */
@@ -43,7 +69,8 @@ HG_INLINE enum hg_action_result redirect_validate(struct xdp_md *ctx,
 		return HG_ACTION_NO_TARGET;
 	if (bpf_check_mtu(ctx, *index, &bytes, 0, 0))
 		return HG_ACTION_TOO_LONG;
-	if (IS_MEMBER && first_buffer_bytes(frame_of(ctx)) < bytes_to_gather(frame))
+	if (!has_send_queue(replies.target_cpus[bounded(slot, HG_TARGET_SLOTS)]) || !scratch ||
+	    !can_restore(ctx, headers, &scratch->reply))
 		return HG_ACTION_NO_TARGET;
 	if (frame <= GATHERED_FRAME_BYTES || frame == first_buffer_bytes(frame_of(ctx)) ||
 	    policies.target_takes_buffers[bounded(slot, HG_TARGET_SLOTS)])
@@ -88,12 +115,28 @@ HG_INLINE long gather(struct xdp_md *ctx, __u32 frame, __u32 bytes)
 	return move.left_bytes || bpf_xdp_adjust_tail(ctx, -distance);
 }
 
+/* Returns 0 once the frame has @tag as its outermost. */
+HG_INLINE long push_tag(struct xdp_md *ctx, __be32 tag)
+{
+	__be32 start[MAC_PAIR_BYTES / sizeof(tag) + 1] = { [MAC_PAIR_BYTES / sizeof(tag)] = tag };
+
+	return IS_MEMBER || bpf_xdp_load_bytes(ctx, 0, start, MAC_PAIR_BYTES) ||
+	       bpf_xdp_adjust_head(ctx, -(int)sizeof(tag)) ||
+	       bpf_xdp_store_bytes(ctx, 0, start, sizeof(start));
+}
+
 /* Returns the XDP action. */
 VERIFIED_ALONE int redirect(struct xdp_md *ctx, __u32 slot)
 {
+	const struct scratch *scratch = this_scratch();
 	__u32 frame = bpf_xdp_get_buff_len(ctx);
 
-	if (gather(ctx, frame, bytes_to_gather(frame)))
+	if (!scratch || gather(ctx, frame, bytes_to_gather(frame)))
+		return XDP_DROP;
+
+	const struct hg_route *own = &scratch->reply.to_destination;
+
+	if (own->tag_count && push_tag(ctx, own->tags[0]))
 		return XDP_DROP;
 	if (!IS_MEMBER)
 		return (int)bpf_redirect_map(&targets, slot, XDP_DROP);

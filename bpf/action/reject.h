@@ -23,7 +23,14 @@ _Static_assert(sizeof(struct refusal) == HG_REFUSAL_WORDS * sizeof(__u64), "its 
 HG_INLINE enum hg_action_result reject_validate(struct xdp_md *ctx,
 						const struct hg_headers *headers)
 {
-	if (!is_answerable(ctx, headers) || has_offload_state(ctx, headers))
+	struct scratch *scratch = this_scratch();
+
+	if (!scratch || !is_answerable(ctx, headers) || has_offload_state(ctx, headers))
+		return HG_ACTION_UNANSWERABLE;
+	/* Most of a flood is over the budget, and need not pay for the routes. */
+	if (!pace_has_room(&budgets.rejects.all_full_ns, precise_time_ns(), HG_REJECTS_PER_S))
+		return HG_ACTION_OVER_BUDGET;
+	if (!constants.replay && !find_reply_path(ctx, headers, &scratch->reply))
 		return HG_ACTION_UNANSWERABLE;
 	return reply_admit(headers, &budgets.rejects, HG_REJECTS_PER_S) ? HG_ACTION_DONE :
 									  HG_ACTION_OVER_BUDGET;
@@ -85,13 +92,14 @@ VERIFIED_ALONE int reject(struct xdp_md *ctx, const struct hg_headers *headers)
 	if (!headers || !scratch)
 		return XDP_DROP;
 
-	struct refusal *refusal = (void *)scratch->refusal;
+	struct refusal *refusal = (void *)scratch->reply.refusal;
 
 	__builtin_memset(refusal, 0, sizeof(*refusal));
 
 	int written = headers->protocol == IPPROTO_TCP ? write_reset(ctx, headers, refusal) :
 							 write_prohibited(ctx, headers, refusal);
 
-	return written ? send_back(ctx, headers, refusal, bounded_size(written, sizeof(*refusal))) :
+	return written ? send_back(ctx, headers, &scratch->reply, refusal,
+				   bounded_size(written, sizeof(*refusal))) :
 			 XDP_DROP;
 }

@@ -3,10 +3,10 @@
 #pragma once
 
 #include "action/reply.h"
+#include "action/reply_path.h"
 
 #define IPV4_DONT_FRAGMENT 0x4000
 #define REPLY_HOP_LIMIT 64
-#define MAX_LINK_BYTES (sizeof(struct ethhdr) + MAX_VLAN_TAGS * sizeof(struct vlan_tag))
 
 /* Both families' pseudo-headers sum alike, since an IPv4 address is padded with zeros. */
 HG_INLINE __u64 pseudo_header_sum(const struct hg_headers *headers, __u8 protocol, __u16 bytes)
@@ -42,32 +42,26 @@ VERIFIED_ALONE int has_offload_state(struct xdp_md *ctx, const struct hg_headers
 }
 
 /*
- * Gives the frame @bytes after its Ethernet header and tags, and addresses it to its sender. The
+ * Gives the frame the Ethernet header and tags of @reply, and room for @bytes after them. The
  * reply lies wholly in the first buffer, since some NICs cannot send a frame whose headers do not.
  * That buffer grows at the front, where XDP always has room; cutting the tail frees the others.
  */
-VERIFIED_ALONE int turn_around(struct xdp_md *ctx, __u32 link_bytes, __u32 bytes)
+VERIFIED_ALONE int turn_around(struct xdp_md *ctx, struct reply *reply, __u32 bytes)
 {
-	__u16 link[MAX_LINK_BYTES / 2] = {};
-	__u64 size = bounded_size(link_bytes, sizeof(link));
-	int reply_bytes = (int)(link_bytes + bytes);
+	if (!reply)
+		return -1;
+
+	int reply_bytes = (int)(reply->link_bytes + bytes);
 	int growth = reply_bytes - (int)first_buffer_bytes(frame_of(ctx));
 
-	if (bpf_xdp_load_bytes(ctx, 0, link, size))
-		return -1;
-#pragma unroll
-	for (int i = 0; i < ETH_ALEN / 2; i++) {
-		const __u16 destination = link[i];
-
-		link[i] = link[ETH_ALEN / 2 + i];
-		link[ETH_ALEN / 2 + i] = destination;
-	}
 	return IS_MEMBER || (growth > 0 && bpf_xdp_adjust_head(ctx, -growth)) ||
 	       bpf_xdp_adjust_tail(ctx, reply_bytes - (int)bpf_xdp_get_buff_len(ctx)) ||
-	       bpf_xdp_store_bytes(ctx, 0, link, size);
+	       bpf_xdp_store_bytes(ctx, 0, reply->link,
+				   bounded_size(reply->link_bytes, sizeof(reply->link)));
 }
 
-HG_INLINE long store_ipv4(struct xdp_md *ctx, const struct hg_headers *headers, __u16 payload_bytes)
+HG_INLINE long store_ipv4(struct xdp_md *ctx, const struct hg_headers *headers, __u32 offset,
+			  __u16 payload_bytes)
 {
 	struct iphdr ip = {
 		.version = 4,
@@ -81,10 +75,11 @@ HG_INLINE long store_ipv4(struct xdp_md *ctx, const struct hg_headers *headers, 
 	};
 
 	ip.check = checksum_of(partial_sum(&ip, sizeof(ip)));
-	return bpf_xdp_store_bytes(ctx, network_offset(headers), &ip, sizeof(ip));
+	return bpf_xdp_store_bytes(ctx, offset, &ip, sizeof(ip));
 }
 
-HG_INLINE long store_ipv6(struct xdp_md *ctx, const struct hg_headers *headers, __u16 payload_bytes)
+HG_INLINE long store_ipv6(struct xdp_md *ctx, const struct hg_headers *headers, __u32 offset,
+			  __u16 payload_bytes)
 {
 	struct ipv6hdr ip = {
 		.version = 6,
@@ -95,7 +90,7 @@ HG_INLINE long store_ipv6(struct xdp_md *ctx, const struct hg_headers *headers, 
 
 	__builtin_memcpy(&ip.saddr, &headers->destination, sizeof(ip.saddr));
 	__builtin_memcpy(&ip.daddr, &headers->source, sizeof(ip.daddr));
-	return bpf_xdp_store_bytes(ctx, network_offset(headers), &ip, sizeof(ip));
+	return bpf_xdp_store_bytes(ctx, offset, &ip, sizeof(ip));
 }
 
 HG_INLINE __u32 reply_ip_bytes(const struct hg_headers *headers)
@@ -104,15 +99,15 @@ HG_INLINE __u32 reply_ip_bytes(const struct hg_headers *headers)
 }
 
 /* Returns the XDP action. @payload follows an IP header without options or extension headers. */
-HG_INLINE int send_back(struct xdp_md *ctx, const struct hg_headers *headers, void *payload,
-			__u64 bytes)
+HG_INLINE int send_back(struct xdp_md *ctx, const struct hg_headers *headers, struct reply *reply,
+			void *payload, __u64 bytes)
 {
 	const __u32 ip_bytes = reply_ip_bytes(headers);
 
-	if (turn_around(ctx, network_offset(headers), ip_bytes + bytes) ||
-	    (headers->family == HG_IPV4 ? store_ipv4(ctx, headers, bytes) :
-					  store_ipv6(ctx, headers, bytes)) ||
-	    bpf_xdp_store_bytes(ctx, network_offset(headers) + ip_bytes, payload, bytes))
+	if (turn_around(ctx, reply, ip_bytes + bytes) ||
+	    (headers->family == HG_IPV4 ? store_ipv4(ctx, headers, reply->link_bytes, bytes) :
+					  store_ipv6(ctx, headers, reply->link_bytes, bytes)) ||
+	    bpf_xdp_store_bytes(ctx, reply->link_bytes + ip_bytes, payload, bytes))
 		return XDP_DROP;
 	return XDP_TX;
 }

@@ -7,9 +7,9 @@
 
 #include <linux/pkt_cls.h>
 
+#include "action/cookie_check.h"
 #include "connection/blind.h"
 #include "connection/quic.h"
-#include "connection/tcp_options.h"
 
 #define WELL_KNOWN_PORTS 1024
 #define FIRST_EPHEMERAL_PORT 32768
@@ -27,21 +27,6 @@ HG_INLINE __u64 key_of_outgoing(const struct hg_headers *headers)
 HG_INLINE __u64 key_of_local_port(const struct hg_headers *headers)
 {
 	return key_of_port(&headers->source, headers->source_port, headers->family);
-}
-
-/* A listener that sets its own buffer size has another scale, which only its SYN-ACKs show. */
-VERIFIED_ALONE int note_window_scale(struct __sk_buff *skb, const struct hg_headers *headers)
-{
-	union tcp_header tcp = {};
-	struct syn_options options;
-
-	if (!headers ||
-	    bpf_skb_load_bytes(skb, headers->transport_offset, &tcp, tcp_header_bytes(headers)))
-		return 0;
-	read_syn_options(&tcp, &options);
-	if (options.window_scale != HG_NO_WINDOW_SCALE)
-		write_note(NOTE_WINDOW_SCALE, key_of_local_port(headers), 0, options.window_scale);
-	return 0;
 }
 
 /* What came in by a filtered interface, to be routed or translated, may be forged itself. */
@@ -87,8 +72,6 @@ VERIFIED_ALONE int follow_segment(struct __sk_buff *skb, const struct hg_headers
 	note(NOTE_CHALLENGE, flow, end);
 	if (end != first + 1)
 		note(NOTE_CHALLENGE, flow, first + 1);
-	if ((flags & TCP_SYN) && (flags & TCP_ACK) && globals.tcp.decodes_options)
-		note_window_scale(skb, headers);
 	return 0;
 }
 
@@ -239,6 +222,7 @@ int headgate_egress(struct __sk_buff *skb)
 	if (!parse_outgoing(skb, &headers))
 		return TC_ACT_UNSPEC;
 	note_sender(&headers);
+	watch_for_cookies(skb, &headers);
 	if (headers.protocol == IPPROTO_TCP)
 		follow_segment(skb, &headers);
 	else

@@ -29,10 +29,12 @@ enum note_kind {
 
 	/* This side has sent the flow's first datagram. */
 	NOTE_REQUEST = HG_NOTES_OF_THIS_SIDE * 16,
-	NOTE_SERVER,	   /* This local port answers others. */
-	NOTE_WINDOW_SCALE, /* The value is the window scale that this listener announces. */
-	NOTE_SENDER,	   /* A packet has left from this local address. */
-	NOTE_UNSEEN,	   /* This local address has answered, and no packet was seen to leave. */
+	NOTE_SERVER,  /* This local port answers others. */
+	NOTE_SYN_ACK, /* This listener has answered; see action/syn_ack_model.h. */
+	NOTE_SENDER,  /* A packet has left from this local address. */
+	NOTE_UNSEEN,  /* This local address has answered, and no packet was seen to leave. */
+	NOTE_SYN_ACK_OPTIONS,
+	NOTE_SYN_ACK_WINDOW,
 };
 
 HG_INLINE __u64 key_of_incoming(const struct hg_headers *headers)

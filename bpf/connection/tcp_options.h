@@ -8,6 +8,7 @@
 #define MAX_TCP_HEADER_BYTES 60
 #define MAX_TCP_OPTIONS 14 /* padding included; real stacks send up to ten */
 #define MAX_WINDOW_SCALE 14
+#define HG_NO_WINDOW_SCALE 15
 
 enum tcp_option {
 	OPTION_END,
@@ -16,11 +17,14 @@ enum tcp_option {
 	OPTION_WINDOW_SCALE,
 	OPTION_SACK_PERMITTED,
 	OPTION_TIMESTAMP = 8,
+	OPTION_FAST_OPEN = 34, /* The kernel ignores it when it sends a cookie. */
 };
 
 struct syn_options {
-	__u8 timestamp[4];
-	__u8 has_mss, has_timestamp, permits_sack;
+	__be32 timestamp;
+	__u16 mss; /* or 0 */
+	__u8 has_timestamp, permits_sack;
+	__u8 has_others;   /* such as a signature, or Multipath TCP */
 	__u8 window_scale; /* or HG_NO_WINDOW_SCALE */
 };
 
@@ -45,15 +49,17 @@ VERIFIED_ALONE int read_tcp_option(const union tcp_header *tcp, __u32 offset,
 		return (int)offset + 1;
 	if (bytes < 2 || offset + bytes > end)
 		return (int)end;
-	if (kind == OPTION_MSS && bytes == 4)
-		options->has_mss = true;
-	if (kind == OPTION_WINDOW_SCALE && bytes == 3)
+	if (kind == OPTION_MSS && bytes == 4) {
+		options->mss = option[2] << 8 | option[3];
+	} else if (kind == OPTION_WINDOW_SCALE && bytes == 3) {
 		options->window_scale = option[2] < MAX_WINDOW_SCALE ? option[2] : MAX_WINDOW_SCALE;
-	if (kind == OPTION_SACK_PERMITTED && bytes == 2)
+	} else if (kind == OPTION_SACK_PERMITTED && bytes == 2) {
 		options->permits_sack = true;
-	if (kind == OPTION_TIMESTAMP && bytes == 10) {
+	} else if (kind == OPTION_TIMESTAMP && bytes == 10) {
 		options->has_timestamp = true;
-		__builtin_memcpy(options->timestamp, &option[2], sizeof(options->timestamp));
+		__builtin_memcpy(&options->timestamp, &option[2], sizeof(options->timestamp));
+	} else if (kind != OPTION_FAST_OPEN) {
+		options->has_others = true;
 	}
 	return (int)(offset + bytes);
 }
@@ -67,4 +73,6 @@ HG_INLINE void read_syn_options(const union tcp_header *tcp, struct syn_options 
 	for (int i = 0; i < MAX_TCP_OPTIONS; i++)
 		if (offset < tcp->fixed.doff * 4U)
 			offset = read_tcp_option(tcp, offset, options);
+	if (offset < tcp->fixed.doff * 4U)
+		options->has_others = true;
 }

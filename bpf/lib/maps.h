@@ -15,6 +15,7 @@
 const volatile struct hg_constants constants SEC(".rodata.loader") = {};
 struct hg_globals globals SEC(".data.globals") = {};
 struct hg_auto_ban_sizes auto_ban_sizes SEC(".data.ban_sizes") = {};
+struct hg_replies replies SEC(".data.replies") = {};
 struct hg_replay replay SEC(".data.replay") = {};
 
 /* This has .bss to itself, which keeps its megabytes out of the object file. */
@@ -147,6 +148,14 @@ struct {
 	__type(key, __u32);
 	__type(value, __u32);
 } targets SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, HG_MAX_ROUTES);
+	__uint(key_size, sizeof(struct hg_route_key));
+	__uint(value_size, sizeof(struct hg_route));
+} routes SEC(".maps");
 
 /* An LRU could lose an entry while its SYN is on the way, so the daemon clears this one out. */
 struct {

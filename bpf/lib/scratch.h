@@ -25,7 +25,6 @@ struct hg_reply_budget {
 /* All CPUs share these budgets, each of which holds a second's worth of packets. */
 struct {
 	__u64 essential_full_ns[HG_ESSENTIAL_KINDS];
-	__u64 queued_syns_full_ns[2]; /* by whether the checksum is sound */
 	struct hg_reply_budget rejects, responses;
 } budgets SEC(".data.budgets") = {};
 
@@ -43,12 +42,23 @@ struct segment {
 	union tcp_header tcp;
 };
 
+/* A frame that XDP is about to send back. */
+struct reply {
+	__u16 link[(ETH_HLEN + MAX_VLAN_TAGS * sizeof(struct vlan_tag)) / 2];
+	__u16 link_bytes;
+	struct hg_route to_source, to_destination; /* of the packet that it answers */
+	union {
+		__u64 refusal[HG_REFUSAL_WORDS];
+		union tcp_header syn_ack;
+	};
+};
+
 /*
- * A chain of calls has only 512 bytes of stack, so each CPU builds larger values here. No function
- * leaves anything here for another to find.
+ * A chain of calls has only 512 bytes of stack, so each CPU builds larger values here. Only the
+ * reply outlasts a step: validate_action() leaves it for carry_out().
  */
 struct scratch {
-	__u64 refusal[HG_REFUSAL_WORDS]; /* the reply that `reject` builds */
+	struct reply reply;
 	struct {
 		struct hg_ban_trust_key key;
 		struct hg_ban_trust_entry entry;
@@ -56,7 +66,7 @@ struct scratch {
 		struct hg_offence offence;
 	} new_ban;
 	struct segment segment;
-	union tcp_header syn_ack;
+	struct hg_headers awaited_ack;
 	union hg_payload payload;
 	struct hg_log fresh_log; /* Its entries are zero from its head on. */
 };
@@ -108,6 +118,22 @@ struct {
 	__type(key, __u32);
 	__type(value, struct pending_datagram);
 } pending_datagrams SEC(".maps");
+
+/* A sample of the cookies that XDP has sent; see action/cookie_check.h. */
+struct sent_cookie {
+	__u32 tag;
+	__u16 sent_s;
+	__u16 state; /* enum cookie_state */
+};
+
+#define SENT_COOKIES 16384
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, SENT_COOKIES);
+	__type(key, __u32);
+	__type(value, struct sent_cookie);
+} sent_cookies SEC(".maps");
 
 #define BATCH_PACKETS 16
 #define BATCH_QUEUED_WORDS 16

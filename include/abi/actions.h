@@ -31,7 +31,6 @@ enum hg_action_result {
 #define HG_REPLIES_PER_SOURCE_PER_S 20
 #define HG_REJECTS_PER_S 1000
 #define HG_RESPONSES_PER_S 500
-#define HG_QUEUED_SYNS_PER_S 20000
 
 /* The key leaves out the destination, which NAT may change between XDP and the socket. */
 struct hg_client {

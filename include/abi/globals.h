@@ -33,23 +33,13 @@ enum hg_optional_table {
 
 #define HG_MAX_OPTIONAL_TABLES 8 /* Pinned arrays have room for this many. */
 
-#define HG_NO_WINDOW_SCALE 15
-
-/* What the sysctls let a SYN cookie do. The daemon keeps this up to date while a rule needs it. */
-struct hg_tcp_settings {
-	__u8 accepts_cookies;
-	__u8 decodes_options; /* The stack adds no secret offset to its timestamps. */
-	__u8 permits_sack;
-	__u8 window_scale; /* that of a listener with the default buffers, or HG_NO_WINDOW_SCALE */
-};
-
 struct hg_globals {
 	/* Every packet reads the first cache line, so it is seldom written. */
 	__u32 sources;	       /* the capacity of each table of LRU buckets */
 	__u32 lookups;	       /* HG_LOOKUP_* */
 	__u64 paused_until_ns; /* or 0 */
 	struct hg_seed seed;
-	struct hg_tcp_settings tcp;
+	__u32 awaits_cookie_acks;  /* see bpf/action/cookie_check.h */
 	__u32 egress_sure_until_s; /* After this, the egress program may be gone. */
 	__u32 sample_burst;	   /* see struct hg_sampler; 0 while nobody wants samples */
 	__u32 generation;	   /* It grows after each new ban and each change of the rules. */

@@ -108,8 +108,6 @@ def test_real_clients_keep_everything_under_floods_of_twenty_times_the_caps(head
     for names in (["stray-tcp"], ["udp-services", "reflected"]):
         judged = sum(rules[name]["admitted"] + rules[name]["limited"] for name in names)
         assert judged == pytest.approx(sent / 3, rel=0.03), names
-    # A real client's SYN leaves the queue at once, and a forged one stays for seconds.
-    assert results.get("queued", 0) <= 2 * (BACKLOG + 1) * (2 + elapsed_s / 5) + CLIENTS
     assert results["done"] > 0
 
 

@@ -8,9 +8,11 @@ import time
 
 import pytest
 
-from harness import packets as p
+from harness import guests, packets as p
 from harness.capture import SECOND
+from harness.crowd import Crowd
 from harness.nginx import start_nginx
+from harness.process import wait_until
 from harness.tap import Tap, accept_xdp_frames
 
 SOURCES = "[192.0.2.0/24, 10.0.0.0/8, 2001:db8:1::/48, 0.0.0.0, 127.0.0.1, 224.0.0.1, '::']"
@@ -108,6 +110,52 @@ def test_real_clients_fail_at_once(headgate, link):
             client.recv(1)
         assert refusal.value.errno == code
     assert headgate.metrics().sum("headgate_packets_total", verdict="reject", reason="web") == 4
+
+
+def test_a_reply_takes_the_kernels_route_and_not_the_balancers(headgate, link):
+    address, crowd = guests.behind_balancer(link), Crowd(link)
+    accept_xdp_frames(link)
+    headgate.start("rules: [{name: web, match: {proto: tcp, new: true}, per: all, rate: 1/day,"
+                   " action: reject}]")
+    frame = p.tcp("10.2.0.1", to=address[4])
+    link.deliver([frame, frame])
+    assert results(headgate) == {"unanswerable": 1}
+
+    crowd.route()
+    link.edge.ip(*(f"neighbour replace {router} lladdr 02:00:00:00:00:01 dev {link.name}"
+                   for router in reversed(link.client_address.values())))
+    wait_until(lambda: not link.deliver([frame]) and "done" in results(headgate))
+    headgate.daemon.kill()
+    for version in (4, 6):
+        for source in (None, link.client_address[version]):  # beyond the router, and on the link
+            with pytest.raises(ConnectionRefusedError):
+                crowd.connect(crowd.socket(version, source), to=address)
+
+
+def test_a_reply_follows_the_longest_route_in_any_table(headgate, link):
+    def replies_to(source):
+        link.deliver([p.tcp(source)])
+        return tap.take(1)[0][:6].hex(":")
+
+    start(headgate, link)
+    tap = Tap(link, lambda frame: b"\1\xbb\x9c\x40" in frame)
+    link.edge.ip("link add x0 type veth peer name x1", "link set x0 up", "link set x1 up",
+                 *(f"neighbour add 198.18.0.{n} lladdr 02:00:00:00:00:{n} dev e0" for n in (11, 12)),
+                 "neighbour add fe80::13 lladdr 02:00:00:00:00:13 dev e0",
+                 "route add 10.0.0.0/8 via 198.18.0.11 metric 1",
+                 "route add 10.0.0.0/8 via 198.18.0.12 metric 2",
+                 "route add 10.1.0.0/16 nexthop via 198.18.0.99 nexthop via 198.18.0.12",
+                 "route add 10.2.0.0/16 via inet6 fe80::13 dev e0",
+                 "route add 10.3.0.0/16 dev x0", "route add 10.4.0.0/16 dev x0",
+                 "route add 10.4.0.0/16 via 198.18.0.12 table 7")
+    sender = p.FORGED_MAC.hex(":")
+    sources = (f"10.4.0.{n}" for n in range(250))
+    wait_until(lambda: replies_to(next(sources)) != sender)
+    assert [replies_to(f"10.{n}.0.1").removeprefix("02:00:00:00:00:") for n in range(5)] == [
+        "11", "12", "13", sender.removeprefix("02:00:00:00:00:"), "12"]
+    link.edge.ip(*(f"route add 172.16.{n // 250}.{n % 250} dev x0" for n in range(4001)))
+    headgate.daemon.wait_for_log("too many routes")
+    assert replies_to("10.0.0.2") == sender
 
 
 def unanswerable():

@@ -6,6 +6,7 @@
 #include "respond/respond.h"
 #include "api/prometheus.h"
 #include "actions/redirects.h"
+#include "actions/replies.h"
 #include "kernel/counters.h"
 #include "status/stats.h"
 
@@ -23,6 +24,7 @@ static const unsigned int possible_results[HG_VERDICT_COUNT] = {
 
 struct actions {
 	struct redirects *redirects;
+	struct replies *replies;
 	struct respond *respond;
 };
 
@@ -34,6 +36,7 @@ int actions_open(struct event_base *events, struct dataplane *dataplane,
 	struct actions *actions = xcalloc(1, sizeof(*actions));
 
 	actions->redirects = redirects_new(events, dataplane, rules);
+	actions->replies = replies_new(events, dataplane, rules);
 	actions->respond = respond_new(events, dataplane, rules, explainer);
 
 	int rc = redirects_prepare(actions->redirects, config, false, err);
@@ -51,6 +54,7 @@ void actions_close(struct actions *actions)
 	if (!actions)
 		return;
 	respond_free(actions->respond);
+	replies_free(actions->replies);
 	redirects_free(actions->redirects);
 	free(actions);
 }
@@ -58,6 +62,7 @@ void actions_close(struct actions *actions)
 void actions_interfaces_changed(struct actions *actions)
 {
 	redirects_refresh(actions->redirects);
+	replies_refresh(actions->replies);
 }
 
 int actions_prepare(struct actions *actions, const struct config *config, bool requested,
@@ -81,6 +86,7 @@ void actions_discard(struct actions *actions)
 bool actions_commit(struct actions *actions)
 {
 	redirects_refresh(actions->redirects);
+	replies_refresh(actions->replies);
 	return respond_commit(actions->respond);
 }
 

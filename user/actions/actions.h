@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Keeps what the actions need outside XDP, namely redirect targets and the responder process, in
- * step with the rules in force.
+ * Keeps what the actions need outside XDP, namely routes, redirect targets and the responder
+ * process, in step with the rules in force.
  */
 #pragma once
 
@@ -32,7 +32,7 @@ void actions_discard(struct actions *actions);
 /* Call it once the prepared rules are in force. Returns whether the certificate changed. */
 bool actions_commit(struct actions *actions);
 
-/* Checks the redirect targets again. */
+/* Checks the routes and the redirect targets again. */
 void actions_interfaces_changed(struct actions *actions);
 
 void actions_report(const struct actions *actions, struct status *status);

@@ -12,9 +12,8 @@
 #include "kernel/hooks/pinned_link.h"
 #include "kernel/maps/connections.h"
 #include "net/conntrack.h"
-#include "net/sysctl.h"
 
-/* Nothing reports that a sysctl has changed, or that someone has removed the filter. */
+/* Nothing reports that someone has removed the filter. */
 #define REFRESH_NS (2 * NS_PER_S)
 
 /* XDP relies on a tc filter for this long after the daemon last saw it in place. */
@@ -211,15 +210,6 @@ static void look_for_other_exits(struct connections *connections)
 		worker_start(connections->events, read_routes, follow_routes, connections);
 }
 
-/* Every packet reads the cache line of these, so they are written only to change them. */
-static void publish_tcp_settings(struct dataplane *dataplane)
-{
-	const struct hg_tcp_settings settings = sysctl_tcp_settings();
-
-	if (memcmp(&dataplane->globals->tcp, &settings, sizeof(settings)) != 0)
-		dataplane->globals->tcp = settings;
-}
-
 void connections_refresh(struct connections *connections)
 {
 	const bool needed = is_needed(connections);
@@ -233,7 +223,6 @@ void connections_refresh(struct connections *connections)
 	connections->problem = problem;
 	if (!needed)
 		return;
-	publish_tcp_settings(connections->dataplane);
 	if (connections->has_missed_traffic)
 		adopt_open_connections(connections);
 	look_for_other_exits(connections);
@@ -250,7 +239,6 @@ int connections_prepare(struct connections *connections, const struct config *co
 {
 	if (is_needed(connections) || !config_any_rule(config, rule_follows_connections))
 		return 0;
-	publish_tcp_settings(connections->dataplane);
 	return attach(connections, err);
 }
 
@@ -269,7 +257,6 @@ struct connections *connections_new(struct event_base *events, struct dataplane 
 			map_info(dataplane->optional_tables[HG_OPTIONAL_CONNECTIONS]).max_entries !=
 			hg_connection_sets(rules->file->sources),
 	};
-	publish_tcp_settings(dataplane);
 	return connections;
 }
 
@@ -288,11 +275,6 @@ void connections_free(struct connections *connections)
 
 void connections_report(const struct connections *connections, struct status *status)
 {
-	struct cookie_obstacle obstacles[MAX_COOKIE_OBSTACLES];
-	const size_t count = config_sends_cookies(connections->rules->ruleset->config) ?
-				     sysctl_cookie_obstacles(obstacles) :
-				     0;
-
 	if (*connections->problem.text)
 		status_problem(status, PROBLEM, connections->problem.text);
 	if (*connections->behind && is_needed(connections))
@@ -300,7 +282,4 @@ void connections_report(const struct connections *connections, struct status *st
 			status,
 			"another tc filter on %s runs before headgate's, and may hide replies from it; flows whose replies it cannot see are spared",
 			connections->behind);
-	for (size_t i = 0; i < count; i++)
-		(obstacles[i].is_fatal ? status_problem : status_warning)(status, "%s",
-									  obstacles[i].message);
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Supports the rules that follow connections. It keeps the egress program on every interface by
- * which replies can leave while one of them needs it, tells XDP of the connections that are open
- * already, and keeps XDP's copy of the TCP sysctls fresh.
+ * which replies can leave while one of them needs it, and tells XDP of the connections that are
+ * open already.
  */
 #pragma once
 

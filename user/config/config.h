@@ -271,12 +271,7 @@ static inline bool rule_sends_cookies(const struct rule *rule)
 /* A reply needs the frame resized, which the kernel lets no member of libxdp's dispatcher do. */
 static inline bool rule_drops_instead(const struct config *config, const struct rule *rule)
 {
-	return config->libxdp && (rule->action == ACTION_REJECT || rule_sends_cookies(rule));
-}
-
-static inline bool config_sends_cookies(const struct config *config)
-{
-	return !config->libxdp && config_any_rule(config, rule_sends_cookies);
+	return config->libxdp && rule->action == ACTION_REJECT;
 }
 
 /* Returns whether the rule needs to see what leaves this host. */

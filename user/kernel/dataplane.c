@@ -44,6 +44,7 @@ void dataplane_close(struct dataplane *dataplane)
 	map_memory_release(dataplane->globals, sizeof(*dataplane->globals));
 	map_memory_release(dataplane->policies, sizeof(*dataplane->policies));
 	map_memory_release(dataplane->counters, (cpus + 1) * sizeof(*dataplane->counters));
+	map_memory_release(dataplane->replies, sizeof(*dataplane->replies));
 	map_memory_release(dataplane->auto_ban_sizes, sizeof(*dataplane->auto_ban_sizes));
 	map_memory_release(dataplane->drop_caches, cpus * sizeof(*dataplane->drop_caches));
 	map_memory_release(dataplane->replay, sizeof(*dataplane->replay));
@@ -65,6 +66,7 @@ int dataplane_map_memory(struct dataplane *dataplane, struct error *err)
 {
 	const int *maps = dataplane->maps;
 
+	dataplane->replies = map_memory(maps[MAP_REPLIES], sizeof(struct hg_replies), 1);
 	dataplane->globals = map_memory(maps[MAP_GLOBALS], sizeof(struct hg_globals), 1);
 	if (dataplane->globals)
 		dataplane->policies = map_memory(maps[MAP_POLICIES], sizeof(struct hg_policies), 1);

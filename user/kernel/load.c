@@ -143,7 +143,9 @@ static int map_all_memory(const struct object *object, struct dataplane *datapla
 	if (!dataplane->auto_ban_sizes || !dataplane->drop_caches ||
 	    (!dataplane->pin_dir && !dataplane->replay))
 		return fail(err, errno, "cannot map the program's memory: %m");
-	return dataplane_map_memory(dataplane, err);
+	return dataplane_map_memory(dataplane, err) ?:
+		       dataplane->replies	    ? 0 :
+					    fail(err, ENOMEM, "cannot map the program's memory");
 }
 
 static int load_object(const struct object *object, struct dataplane *dataplane,

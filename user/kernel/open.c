@@ -78,6 +78,7 @@ static int open_pinned(struct dataplane *dataplane, const struct pins *pins, str
 			return fail(err, errno, "cannot open %s: %m", path.s);
 		dataplane->maps[required[i]] = fd;
 	}
+	dataplane->maps[MAP_REPLIES] = bpf_obj_get(pin_of_part(pin_dir, MAP_REPLIES).s);
 	return dataplane_map_memory(dataplane, err);
 }
 

@@ -77,6 +77,8 @@ const struct part parts[MAP_COUNT] = {
 	[MAP_OWN_MACS] = { "own_macs", "own_macs", HG_INGRESS_VERSION, .needs = NEEDS(GLOBALS) },
 	[MAP_INGRESS_COUNTS] = { "ingress_counts", "ingress_counts", HG_INGRESS_VERSION,
 				 .needs = NEEDS(GLOBALS) },
+	[MAP_ROUTES] = { "routes", "routes", HG_REPLIES_VERSION, .needs = NEEDS(GLOBALS) },
+	[MAP_REPLIES] = { ".data.replies", "replies", HG_REPLIES_VERSION, .needs = NEEDS(GLOBALS) },
 };
 
 static bool owns(const struct part *part, const char *name)

@@ -40,6 +40,8 @@ enum dataplane_map {
 	MAP_INGRESS,
 	MAP_OWN_MACS,
 	MAP_INGRESS_COUNTS,
+	MAP_ROUTES,
+	MAP_REPLIES,
 	MAP_GLOBALS, /* It comes last, because its pin marks a migration as complete. */
 	MAP_COUNT,
 };

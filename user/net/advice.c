@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* Looks for setups in which XDP misses packets, miscounts them, or sends them without a tag. */
+/* Looks for setups in which XDP misses packets, miscounts them, or cannot send them. */
 #include "net/advice.h"
 
+#include <linux/if_bonding.h>
 #include <string.h>
 
 #include "net/drivers.h"
@@ -64,6 +65,13 @@ static void advise_on_gro(struct advice *advice, const struct interfaces *all,
 			interface->name, merging.text);
 }
 
+static bool is_under_vlan_filter(const struct interfaces *all, const struct interface *interface)
+{
+	const struct interface *master = interfaces_by_index(all, interface->master);
+
+	return interface->filters_vlans || (master && is_under_vlan_filter(all, master));
+}
+
 static bool carries_vlans(const struct interfaces *all, const struct interface *interface)
 {
 	const struct interface *master = interfaces_by_index(all, interface->master);
@@ -74,22 +82,81 @@ static bool carries_vlans(const struct interfaces *all, const struct interface *
 	return interface->filters_vlans || (master && carries_vlans(all, master));
 }
 
-/* Native XDP never sees a VLAN tag that the NIC has stripped, so the frames it sends lack it. */
-static void advise_on_vlans(struct advice *advice, const struct interfaces *all,
-			    const struct interface *interface)
-{
-	struct names stripping = { "", 0 };
+/* Native XDP runs on a bond's members, and on any other interface itself. */
+#define for_each_nic(each, all, of)   \
+	for_each_interface(each, all) \
+		if ((of)->is_bond ? (each)->master == (of)->index : (each)->index == (of)->index)
 
-	if (!interface->is_bond && nic_read(interface).strips_vlan_tags)
-		add_name(&stripping, interface->name);
-	for_each_member(member, all, interface)
-		if (nic_read(member).strips_vlan_tags)
-			add_name(&stripping, member->name);
-	if (stripping.count)
+static struct names nics_that(bool (*fits)(const struct nic *nic), const struct interfaces *all,
+			      const struct interface *interface)
+{
+	struct names names = { "", 0 };
+
+	for_each_nic(each, all, interface) {
+		const struct nic nic = nic_read(each);
+
+		if (fits(&nic))
+			add_name(&names, each->name);
+	}
+	return names;
+}
+
+static bool strips_vlan_tags(const struct nic *nic)
+{
+	return nic->strips_vlan_tags;
+}
+
+unsigned int interface_sending_cpus(const struct interfaces *all, const struct interface *interface)
+{
+	unsigned int fewest = 0;
+
+	for_each_nic(each, all, interface) {
+		const struct nic nic = nic_read(each);
+		const unsigned int cpus = driver_sending_cpus(&nic);
+
+		if (cpus && (!fewest || cpus < fewest))
+			fewest = cpus;
+	}
+	return fewest;
+}
+
+struct hg_sender sender_for(const struct interfaces *all, const struct interface *interface,
+			    bool generic)
+{
+	/* A bond redirects a reply to the member that it picks, which may be another. */
+	const bool redirects = interface->is_bond && interface->bond_mode != BOND_MODE_ACTIVEBACKUP;
+
+	if (generic)
+		return (struct hg_sender){ 0 };
+	return (struct hg_sender){
+		.cpus = redirects ? interface_sending_cpus(all, interface) : 0,
+		.strips_tags = carries_vlans(all, interface) &&
+			       nics_that(strips_vlan_tags, all, interface).count,
+		.filters_vlans = is_under_vlan_filter(all, interface),
+		.keeps_buffers = nics_that(driver_keeps_buffers, all, interface).count != 0,
+	};
+}
+
+static void advise_on_sending(struct advice *advice, const struct interfaces *all,
+			      const struct interface *interface)
+{
+	const struct hg_sender sender = sender_for(all, interface, false);
+
+	if (sender.strips_tags)
 		error_set(
 			add_line(advice, false),
-			"VLAN tags are stripped before XDP on %s, so `reject` and `redirect` send frames without them; run `ethtool -K NIC rxvlan off` for %s",
-			interface->name, stripping.text);
+			"VLAN tags are stripped before XDP on %s, so it drops a packet in place of sending a frame whose VLAN no route tells; run `ethtool -K NIC rxvlan off` for %s",
+			interface->name, nics_that(strips_vlan_tags, all, interface).text);
+	if (sender.cpus)
+		error_set(
+			add_line(advice, false),
+			"the members of %s send XDP's replies only from CPUs below %u, so the others drop instead; give them a channel for each CPU with `ethtool -L`, or keep their interrupts on those CPUs",
+			interface->name, sender.cpus);
+	if (sender.keeps_buffers)
+		error_set(
+			add_line(advice, false),
+			"at MTU %u the driver of %s may split a frame, which XDP then drops in place of answering or redirecting it; run `ethtool --set-priv-flags NIC rx_striding_rq off`, or lower the MTU to %d",
+			interface->mtu, interface->name, SINGLE_BUFFER_MTU);
 }
 
 bool verdict_sends_frames(enum hg_verdict verdict)
@@ -114,8 +181,8 @@ struct advice advice_for(const struct interfaces *all, const struct interface *i
 		advise_on_bridge(&advice, all, interface);
 	if (generic || interface->is_bridge)
 		advise_on_gro(&advice, all, interface);
-	else if (sends_frames && carries_vlans(all, interface))
-		advise_on_vlans(&advice, all, interface);
+	else if (sends_frames)
+		advise_on_sending(&advice, all, interface);
 	return advice;
 }
 

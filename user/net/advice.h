@@ -5,18 +5,27 @@
 #include "net/network.h"
 #include "abi/policy.h"
 #include "abi/reasons.h"
+#include "abi/replies.h"
 
 struct advice {
 	struct advice_line {
 		struct error message;
 		bool misses_traffic; /* some packets never meet the rules */
-	} lines[3];
+	} lines[4];
 	size_t count;
 };
 
 /* These return whether XDP itself sends a frame, for that verdict or for any rule. */
 bool verdict_sends_frames(enum hg_verdict verdict);
 bool policy_sends_frames(const struct hg_policy *policy);
+
+/* Returns what limits the frames that XDP sends back on @interface. */
+struct hg_sender sender_for(const struct interfaces *all, const struct interface *interface,
+			    bool generic);
+
+/* As driver_sending_cpus(), but for a bond too. */
+unsigned int interface_sending_cpus(const struct interfaces *all,
+				    const struct interface *interface);
 
 /* Returns the warnings for filtering @interface, in @generic mode or native mode. */
 struct advice advice_for(const struct interfaces *all, const struct interface *interface,

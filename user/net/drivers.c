@@ -74,7 +74,10 @@ static bool bond_obstacle(const struct nic *nic, struct error *cause)
 static const struct driver {
 	const char *name;
 	bool refuses_lro;
-	uint32_t max_mtu; /* or 0, if that depends on the kernel or the card */
+	bool sends_by_cpu;  /* It sends a redirected frame on the channel of its CPU's number. */
+	bool keeps_buffers; /* If XDP trims a buffer off a frame that is then not sent, it frees it
+			       twice. */
+	uint32_t max_mtu;   /* or 0, if that depends on the kernel or the card */
 	bool (*obstacle)(const struct nic *nic, struct error *cause);
 	const char *unseen_causes; /* causes of a refusal that struct nic cannot show */
 } drivers[] = {
@@ -88,9 +91,10 @@ static const struct driver {
 	  .unseen_causes = "this machine type's queue format is not GQI-QPL" },
 	{ "hv_netvsc", .refuses_lro = true, .max_mtu = 3506,
 	  .unseen_causes = "its virtual function refuses the program" },
+	{ "i40e", .sends_by_cpu = true },
 	{ "ixgbe", .refuses_lro = true, .max_mtu = 3050, .obstacle = ixgbe_obstacle,
 	  .unseen_causes = "DCB is on, or frames do not fit its buffers; try MTU 1500" },
-	{ "mlx5_core", .refuses_lro = true,
+	{ "mlx5_core", .refuses_lro = true, .sends_by_cpu = true, .keeps_buffers = true,
 	  .unseen_causes =
 		  "hardware GRO is on, or the MTU is too large for striding RQ; turn off rx-gro-hw with `ethtool -K`, or rx_striding_rq with `ethtool --set-priv-flags`" },
 };
@@ -116,6 +120,18 @@ bool driver_obstacle(const struct nic *nic, struct error *cause)
 		return found(cause, "MTU %u is too large for XDP; run `ip link set %s mtu %u`",
 			     interface->mtu, interface->name, driver->max_mtu);
 	return driver->obstacle && driver->obstacle(nic, cause);
+}
+
+unsigned int driver_sending_cpus(const struct nic *nic)
+{
+	const unsigned int channels = nic->channels.combined_count;
+
+	return driver_of(nic)->sends_by_cpu && channels < nic->possible_cpus ? channels : 0;
+}
+
+bool driver_keeps_buffers(const struct nic *nic)
+{
+	return driver_of(nic)->keeps_buffers && nic->interface.mtu > SINGLE_BUFFER_MTU;
 }
 
 static const char *cause_by_errno(const struct nic *nic, int code)

@@ -17,3 +17,9 @@ bool driver_obstacle(const struct nic *nic, struct error *cause);
 
 /* Gives the likeliest cause of a refusal with the errno @code, when no obstacle was found. */
 void driver_guess(const struct nic *nic, int code, struct error *cause);
+
+/* Returns how many CPUs, from the first on, can send a frame that XDP redirects here; 0 for all. */
+unsigned int driver_sending_cpus(const struct nic *nic);
+
+/* Returns whether frames may come in several buffers, none of which XDP may trim off. */
+bool driver_keeps_buffers(const struct nic *nic);

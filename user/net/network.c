@@ -4,20 +4,15 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
-#include <libmnl/libmnl.h>
 #include <linux/pkt_sched.h>
-#include <linux/rtnetlink.h>
 #include <net/if_arp.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "net/rtnetlink.h"
 
-#define DUMP_BUFFER_BYTES 32768
-#define DUMP_ATTEMPTS 4
 #define KEPT_AFTER_LINK_NS NS_PER_MIN
-
-DEFINE_CLEANUP(struct mnl_socket *, mnl_socket_close)
 
 struct scan {
 	struct interfaces interfaces;
@@ -41,106 +36,6 @@ static void cleanup_scan(struct scan *scan)
 void cleanup_neighbourhood(struct neighbourhood *neighbourhood)
 {
 	free(neighbourhood->entries);
-}
-
-/*
- * Clears NLM_F_DUMP_INTR, and returns whether it was set. The kernel sets it if a list changed
- * during the dump, and libmnl would then discard the rest.
- */
-static bool clear_interrupted(struct nlmsghdr *message, int size)
-{
-	bool found = false;
-
-	for (; mnl_nlmsg_ok(message, size); message = mnl_nlmsg_next(message, &size)) {
-		found |= message->nlmsg_flags & NLM_F_DUMP_INTR;
-		message->nlmsg_flags &= ~NLM_F_DUMP_INTR;
-	}
-	return found;
-}
-
-/*
- * @header narrows the dump down, and may be NULL. Returns 0, a negative errno, or 1 if a concurrent
- * change may have hidden an object.
- */
-static int dump_once(uint16_t type, const void *header, size_t header_size, mnl_cb_t on_message,
-		     void *data, struct error *err)
-{
-	CLEANUP(mnl_socket_close)
-	struct mnl_socket *socket = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
-	CLEANUP(free) char *buffer = xcalloc(DUMP_BUFFER_BYTES, 1);
-	struct nlmsghdr *request = mnl_nlmsg_put_header(buffer);
-	bool interrupted = false;
-	int state = MNL_CB_OK;
-
-	request->nlmsg_type = type;
-	request->nlmsg_flags = NLM_F_REQUEST | NLM_F_DUMP;
-	mnl_nlmsg_put_extra_header(request, header_size);
-	if (header)
-		memcpy(mnl_nlmsg_get_payload(request), header, header_size);
-	if (!socket || mnl_socket_sendto(socket, request, request->nlmsg_len) < 0)
-		state = MNL_CB_ERROR;
-	while (state == MNL_CB_OK) {
-		ssize_t size = mnl_socket_recvfrom(socket, buffer, DUMP_BUFFER_BYTES);
-
-		interrupted |= clear_interrupted((void *)buffer, (int)size);
-		state = size < 0 ? MNL_CB_ERROR : mnl_cb_run(buffer, size, 0, 0, on_message, data);
-	}
-	return state == MNL_CB_ERROR ?
-		       fail(err, errno, "cannot ask the kernel about the network: %m") :
-		       interrupted;
-}
-
-/*
- * Dumps every object of a kind, in all families. An interrupted dump is repeated, so @on_message
- * may see an object more than once.
- */
-static int dump(uint16_t type, size_t header_size, mnl_cb_t on_message, void *data,
-		struct error *err)
-{
-	int rc = 1;
-
-	for (int attempt = 0; rc > 0 && attempt < DUMP_ATTEMPTS; attempt++)
-		rc = dump_once(type, NULL, header_size, on_message, data, err);
-	return rc < 0 ? rc : 0;
-}
-
-static const struct nlattr *find_attribute(const void *start, const void *end, uint16_t type)
-{
-	for (const struct nlattr *at = start;
-	     mnl_attr_ok(at, (int)((const char *)end - (const char *)at)); at = mnl_attr_next(at))
-		if (mnl_attr_get_type(at) == type)
-			return at;
-	return NULL;
-}
-
-static const struct nlattr *attribute(const struct nlmsghdr *message, size_t header_size,
-				      uint16_t type)
-{
-	return find_attribute(mnl_nlmsg_get_payload_offset(message, header_size),
-			      mnl_nlmsg_get_payload_tail(message), type);
-}
-
-static const struct nlattr *nested(const struct nlattr *nest, uint16_t type)
-{
-	if (!nest)
-		return NULL;
-	return find_attribute(mnl_attr_get_payload(nest),
-			      (const char *)nest + mnl_attr_get_len(nest), type);
-}
-
-static uint32_t number(const struct nlattr *at)
-{
-	return at ? mnl_attr_get_u32(at) : 0;
-}
-
-static uint8_t byte(const struct nlattr *at)
-{
-	return at ? mnl_attr_get_u8(at) : 0;
-}
-
-static const char *string(const struct nlattr *at)
-{
-	return at ? mnl_attr_get_str(at) : "";
 }
 
 /* A GRE device without a remote address keeps the outer headers in front of each packet. */
@@ -178,6 +73,7 @@ static int on_link(const struct nlmsghdr *message, void *data)
 		.is_running = link->ifi_flags & IFF_RUNNING,
 		.is_ethernet = link->ifi_type == ARPHRD_ETHER,
 		.is_ip_only = is_ip_only(link),
+		.lacks_arp = link->ifi_flags & (IFF_LOOPBACK | IFF_NOARP),
 		.is_vlan = !strcmp(kind, "vlan"),
 		.is_bridge = !strcmp(kind, "bridge"),
 		.is_bond = !strcmp(kind, "bond"),
@@ -186,6 +82,10 @@ static int on_link(const struct nlmsghdr *message, void *data)
 	if (address && mnl_attr_get_payload_len(address) == sizeof(interface->address))
 		memcpy(interface->address, mnl_attr_get_payload(address),
 		       sizeof(interface->address));
+	if (interface->is_vlan)
+		interface->vlan_tag = (uint32_t)ntohs(half(nested(settings, IFLA_VLAN_PROTOCOL)))
+					      << 16 |
+				      half(nested(settings, IFLA_VLAN_ID));
 	if (interface->is_bridge)
 		interface->filters_vlans = byte(nested(settings, IFLA_BR_VLAN_FILTERING));
 	if (interface->is_bond) {
@@ -201,7 +101,7 @@ static int on_link(const struct nlmsghdr *message, void *data)
 
 int interfaces_read(struct interfaces *out, struct error *err)
 {
-	return dump(RTM_GETLINK, sizeof(struct ifinfomsg), on_link, out, err);
+	return rtnetlink_dump(RTM_GETLINK, sizeof(struct ifinfomsg), on_link, out, err);
 }
 
 const struct interface *interfaces_by_index(const struct interfaces *all, int index)
@@ -289,32 +189,14 @@ static void add_entry(struct neighbourhood *near, const struct neighbourhood_ent
 	*array_append(near->entries, near->count) = *entry;
 }
 
-/*
- * Adds @address unless it is known. Its size gives the family. A @length of 128 means a single
- * address in either family.
- */
+/* Adds @address unless it is known. */
 static void add_neighbour(struct scan *scan, enum neighbourhood_kind kind, int interface,
 			  const struct nlattr *address, unsigned int length)
 {
-	/* Of a route's attributes, RTA_VIA alone has a family before the address. */
-	const size_t skipped =
-		kind == OWN_ROUTER && address && mnl_attr_get_type(address) == RTA_VIA ?
-			offsetof(struct rtvia, rtvia_addr) :
-			0;
-	unsigned int bits = address ? (mnl_attr_get_payload_len(address) - skipped) * 8 : 0;
+	struct neighbourhood_entry entry = { .kind = kind, .interface = interface };
 
-	if (bits != 32 && bits != 128)
-		return;
-
-	struct neighbourhood_entry entry = {
-		.prefix = prefix_from_bytes(bits == 32 ? HG_IPV4 : HG_IPV6,
-					    (const char *)mnl_attr_get_payload(address) + skipped,
-					    length < bits ? length : bits),
-		.kind = kind,
-		.interface = interface,
-	};
-
-	add_entry(&scan->found, &entry);
+	if (read_address(address, length, &entry.prefix))
+		add_entry(&scan->found, &entry);
 }
 
 /* Other addresses can have the scope `host` too, as a load balancer's service address does. */
@@ -341,12 +223,6 @@ static int on_address(const struct nlmsghdr *message, void *data)
 	return MNL_CB_OK;
 }
 
-/* An IPv4 route names an IPv6 router with RTA_VIA. */
-static const struct nlattr *find_router(const void *start, const void *end)
-{
-	return find_attribute(start, end, RTA_GATEWAY) ?: find_attribute(start, end, RTA_VIA);
-}
-
 /* A route out of the network has a router, or is the default one. */
 static void add_hop(struct scan *scan, const struct rtmsg *route, int index,
 		    const struct nlattr *router)
@@ -371,14 +247,11 @@ static int on_route(const struct nlmsghdr *message, void *data)
 	const struct rtmsg *route = mnl_nlmsg_get_payload(message);
 	const size_t size = sizeof(*route);
 	const struct nlattr *hops = attribute(message, size, RTA_MULTIPATH);
-	int left = hops ? mnl_attr_get_payload_len(hops) : 0;
 
 	add_hop(data, route, (int)number(attribute(message, size, RTA_OIF)),
 		find_router(mnl_nlmsg_get_payload_offset(message, size),
 			    mnl_nlmsg_get_payload_tail(message)));
-	for (struct rtnexthop *hop = hops ? mnl_attr_get_payload(hops) : NULL;
-	     left >= (int)sizeof(*hop) && RTNH_OK(hop, left);
-	     left -= RTNH_ALIGN(hop->rtnh_len), hop = RTNH_NEXT(hop))
+	for_each_hop(hop, hops)
 		add_hop(data, route, hop->rtnh_ifindex,
 			find_router(RTNH_DATA(hop), (char *)hop + hop->rtnh_len));
 	return MNL_CB_OK;
@@ -393,8 +266,8 @@ int neighbourhood_read(const char names[][IF_NAMESIZE], size_t name_count,
 	for (size_t i = 0; i < name_count; i++)
 		add_filtered(&scan, (int)if_nametoindex(names[i]));
 	add_stacked(&scan);
-	rc = rc ?: dump(RTM_GETADDR, sizeof(struct ifaddrmsg), on_address, &scan, err);
-	rc = rc ?: dump(RTM_GETROUTE, sizeof(struct rtmsg), on_route, &scan, err);
+	rc = rc ?: rtnetlink_dump(RTM_GETADDR, sizeof(struct ifaddrmsg), on_address, &scan, err);
+	rc = rc ?: rtnetlink_dump(RTM_GETROUTE, sizeof(struct rtmsg), on_route, &scan, err);
 	if (rc)
 		return rc;
 	*out = scan.found;
@@ -423,7 +296,7 @@ struct tc_filters tc_filters_read(int index, uint32_t hook, uint32_t handle)
 	struct tc_filters filters = { .handle = handle };
 	struct error ignored;
 
-	dump_once(RTM_GETTFILTER, &header, sizeof(header), on_filter, &filters, &ignored);
+	rtnetlink_dump_once(RTM_GETTFILTER, &header, sizeof(header), on_filter, &filters, &ignored);
 	return filters;
 }
 
@@ -443,13 +316,9 @@ void neighbourhood_keep_while_down(struct neighbourhood *now, const struct neigh
 
 static int open_watch(uint32_t groups, struct error *err)
 {
-	CLEANUP(close)
-	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE);
-	struct sockaddr_nl address = { .nl_family = AF_NETLINK, .nl_groups = groups };
+	const int fd = netlink_watch_open(NETLINK_ROUTE, groups);
 
-	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)))
-		return fail(err, errno, "cannot watch the interfaces: %m");
-	return take_fd(fd);
+	return fd < 0 ? fail(err, errno, "cannot watch the interfaces: %m") : fd;
 }
 
 int interface_watch_open(struct error *err)

@@ -9,6 +9,7 @@
 #include "kernel/optional.h"
 #include "kernel/pins.h"
 #include "net/advice.h"
+#include "net/cookie_obstacles.h"
 #include "status/sync_state.h"
 
 static void add_advice(struct status *status, const struct interfaces *all,
@@ -119,6 +120,54 @@ static void add_tables(struct status *status, const struct dataplane *dataplane)
 	}
 }
 
+static void add_cookie_trouble(struct status *status, const struct hg_replies *replies,
+			       enum hg_cookie_trouble_kind kind, uint64_t now_ns)
+{
+	const struct hg_service *service = &replies->troubles[kind].service;
+	const uint64_t until_ns = replies->troubles[kind].until_ns;
+
+	if (until_ns <= now_ns)
+		return;
+
+	const bool is_ipv4 = service->family == HG_IPV4;
+	const struct prefix address = prefix_from_bytes(is_ipv4 ? HG_IPV4 : HG_IPV6,
+							&service->address, is_ipv4 ? 32 : 128);
+	const struct text where =
+		text_format("%s port %u", address_text(&address).s, service->port);
+	const struct text left = text_rough_time(until_ns - now_ns);
+
+	if (kind == HG_COOKIE_REFUSED)
+		status_warning(
+			status,
+			NO_COOKIES_BECAUSE
+			"a cookie for %s came back and made no connection, as with a firewall, NAT or a full accept queue; it tries again in %s",
+			where.s, left.s);
+	else if (kind == HG_COOKIE_UNHEARD)
+		status_warning(
+			status,
+			NO_COOKIES_BECAUSE
+			"the cookies for %s did not reach their clients; it tries again in %s",
+			where.s, left.s);
+	else
+		status_warning(
+			status,
+			NO_COOKIES_BECAUSE
+			"XDP finds no listener at %s, as when that is bound to a bridge, a bond or a VLAN; other ports are not affected",
+			where.s);
+}
+
+static void add_cookies(struct status *status, const struct hg_replies *replies, uint64_t now_ns)
+{
+	const char *obstacle = cookie_obstacle_text(replies->cookie_obstacle);
+
+	if (obstacle)
+		status_warning(status, "%s", obstacle);
+	if (replies->cookie_obstacle != HG_COOKIES_ALLOWED)
+		return;
+	for (enum hg_cookie_trouble_kind kind = 0; kind < HG_COOKIE_TROUBLES; kind++)
+		add_cookie_trouble(status, replies, kind, now_ns);
+}
+
 void status_from_kernel(struct status *status, const struct dataplane *dataplane,
 			const char *pin_dir)
 {
@@ -146,6 +195,8 @@ void status_from_kernel(struct status *status, const struct dataplane *dataplane
 				status,
 				"clients finish handshakes whose replies headgate does not see, so it spares their flows unproven; replies leave by another interface or another host, or a tc program takes them first");
 		add_tables(status, dataplane);
+		if (dataplane->replies)
+			add_cookies(status, dataplane->replies, now_ns);
 		sync_state_report(&dataplane->globals->fleet, status);
 	}
 	status->enforcing = status->attached && !status->paused && !status->observing;

@@ -53,4 +53,19 @@ def bridged(link):
     return Place(guest, address, 443)
 
 
+def behind_balancer(link):
+    """Direct server return: frames come from a station that takes no reply. Returns the address."""
+    address = {4: "203.0.113.80", 6: "2001:db8:eeee::80"}
+    link.edge.ip(*(f"address add {each} dev lo" for each in address.values()))
+    link.client.ip(f"route add {address[4]} via {link.edge_address[4]}",
+                   f"route add {address[6]} via {link.edge_address[6]}")
+    link.client.run("nft", "-f", "-", input=f"""table netdev balancer {{
+        chain out {{
+            type filter hook egress device {link.client_name} priority 0
+            meta l4proto {{ tcp, udp }} ether saddr set 02:00:00:00:00:b1
+        }}
+        }}""")
+    return address
+
+
 PLACES = [plain, redirected, container, bridged]

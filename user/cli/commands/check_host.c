@@ -12,8 +12,8 @@
 #include "compile/compile.h"
 #include "reload/rules_file.h"
 #include "net/advice.h"
+#include "net/cookie_obstacles.h"
 #include "net/drivers.h"
-#include "net/sysctl.h"
 #include "kernel/dispatcher.h"
 #include "kernel/extensions.h"
 #include "kernel/hooks/predict.h"
@@ -193,15 +193,10 @@ static void check_target(const struct host *host, const struct rule *rule)
 
 static void check_cookies(const struct host *host)
 {
-	struct cookie_obstacle obstacles[MAX_COOKIE_OBSTACLES];
-	const size_t count = sysctl_cookie_obstacles(obstacles);
+	const char *obstacle = cookie_obstacle_text(cookie_obstacle_find(host->config->libxdp));
 
-	for (size_t i = 0; i < count; i++)
-		add_finding(host, "syncookie", obstacles[i].is_fatal ? "error" : "warning", "%s",
-			    obstacles[i].message);
-	if (!count)
-		add_finding(host, "syncookie", "ok",
-			    "the stack accepts cookies, with their options");
+	add_finding(host, "syncookie", obstacle ? "warning" : "ok", "%s",
+		    obstacle ?: "the stack accepts cookies, with their options");
 }
 
 static void check_deny(const struct host *host)
@@ -303,7 +298,7 @@ json_t *check_host(const struct config *config, const struct paths *paths)
 	for (size_t i = 0; i < config->rule_count; i++)
 		if (config->rules[i].action == ACTION_REDIRECT)
 			check_target(&host, &config->rules[i]);
-	if (config_sends_cookies(config))
+	if (config_any_rule(config, rule_sends_cookies))
 		check_cookies(&host);
 	if (config->deny)
 		check_deny(&host);

@@ -12,6 +12,8 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
+#include "net/advice.h"
+
 /* From linux/netdev.h, which came with Linux 6.3. */
 #define NETDEV_FAMILY "netdev"
 #define NETDEV_GET 1
@@ -149,16 +151,28 @@ int target_check(const char *name, bool native, struct error *err)
 	return found < 0 ? found : 0;
 }
 
+static unsigned int sending_cpus(int index)
+{
+	CLEANUP(interfaces) struct interfaces all = { 0 };
+	struct error err;
+	const struct interface *target =
+		interfaces_read(&all, &err) ? NULL : interfaces_by_index(&all, index);
+
+	return target ? interface_sending_cpus(&all, target) : 0;
+}
+
 int target_update(const struct dataplane *dataplane, uint32_t slot, const char *name,
 		  struct error *err)
 {
 	uint64_t features = 0;
-	int found = probe(name, has_native_link(dataplane->globals), &features, err);
+	const bool native = has_native_link(dataplane->globals);
+	int found = probe(name, native, &features, err);
 	int targets = dataplane->maps[MAP_TARGETS];
 	uint32_t index = found > 0 ? found : 0, current_index = 0;
 
 	dataplane->policies->target_takes_buffers[slot] =
 		!!(features & NETDEV_XDP_TRANSMIT_BUFFERS);
+	dataplane->replies->target_cpus[slot] = index && native ? sending_cpus(found) : 0;
 	bpf_map_lookup_elem(targets, &slot, &current_index);
 	if (current_index != index && bpf_map_update_elem(targets, &slot, &index, BPF_ANY))
 		return fail(err, errno, "the kernel does not take %s as a target: %m", name);
