@@ -99,7 +99,7 @@ $(BUILD)/simulate_fleet: $(BUILD)/tests/unit/simulate_fleet.o $(filter-out %/cli
 
 # Needs root and `scripts/setup bench`. BENCH_ARGS=--help shows how to run a part.
 .PHONY: bench
-bench: all released $(BUILD)/bench/flood $(BUILD)/bench/helpers.bpf.o
+bench: all $(BUILD)/bench/flood $(BUILD)/bench/helpers.bpf.o
 	@set -f; PATH="$$PATH:/usr/sbin" HEADGATE_BIN=$(BUILD)/headgate PYTHONPATH=tests/e2e \
 		/usr/bin/python3 -B tests/bench/bench.py $(BENCH_ARGS)
 

@@ -5,6 +5,7 @@ Exits with 1 if a check voids a figure. A missed target is a result, and exits w
 """
 
 import argparse
+import contextlib
 import fnmatch
 import json
 import os
@@ -12,20 +13,21 @@ import platform
 import re
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import report
 from connections import report_egress
 from harness import sandbox
 from largest_flood import report_largest_flood
-from loads import LOADS, Load
+from loads import LOADS, Load, Target, edge_flood
 from measure import measure
 from pauses import report_pauses
 from rig import CPUS, TOOLS
 from sampler_load import report_sampler_load
 from sync import report_sync
 
-# The sections that are not a table of loads.
+# The sections that are not a table of loads. Of these, the default run has only `egress`.
 PARTS = {"largest-flood": report_largest_flood, "sync": report_sync, "pauses": report_pauses,
          "sampler-load": report_sampler_load, "egress": report_egress}
 
@@ -35,6 +37,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("loads", nargs="*", metavar="LOAD", default=["*"],
                         help="a section, a name or a pattern: peers, sync, pauses, '*/new'")
     parser.add_argument("--only", metavar="NAME,...", help="run only these contenders")
+    parser.add_argument("--against", type=Path, nargs="+", default=[], metavar="BINARY",
+                        help="also run these builds of headgate, in the same rounds")
     parser.add_argument("--rounds", type=int, help="samples of each contender")
     parser.add_argument("--perf", action="store_true",
                         help=f"also record each receiver with perf, in {TOOLS}")
@@ -47,11 +51,23 @@ def matches(load: Load, pattern: str) -> bool:
     return fnmatch.fnmatch(f"{load.name}/", f"{pattern}/*")
 
 
+def loads_of(pattern: str) -> list[Load]:
+    """Any flood can be named in full, though the default run has only a selection."""
+    with contextlib.suppress(KeyError, ValueError):
+        return ([load for load in LOADS if matches(load, pattern)] or
+                [edge_flood(pattern.removeprefix("floods/"))])
+    sys.exit(f"No load matches {pattern}; --list names them.")
+
+
+def with_builds(load: Load, programs: list[Path]) -> Load:
+    others = tuple(replace(who, name=str(program), setup=partial(who.setup, program=program))
+                   for who in load.contenders if who.name == "headgate" for program in programs)
+    return replace(load, contenders=load.contenders + others, targets=load.targets + tuple(
+        Target("headgate", (who.name,), "cheaper", None) for who in others))
+
+
 def select(patterns: list[str], only: str | None) -> list[Load]:
-    for pattern in patterns:
-        if not any(matches(load, pattern) for load in LOADS):
-            sys.exit(f"No load matches {pattern}; --list names them.")
-    loads = [load for load in LOADS if any(matches(load, pattern) for pattern in patterns)]
+    loads = list({load.name: load for pattern in patterns for load in loads_of(pattern)}.values())
     if not only:
         return loads
     names = set(only.split(","))
@@ -69,11 +85,12 @@ def describe_machine() -> str:
 def main() -> int:
     arguments = parse_arguments()
     loads = select([name for name in arguments.loads if name not in PARTS], arguments.only)
+    loads = [with_builds(load, arguments.against) for load in loads]
     everything = arguments.loads == ["*"] and not arguments.only
-    parts = [name for name in PARTS if everything or name in arguments.loads]
+    parts = [name for name in PARTS if name in arguments.loads or (everything and name == "egress")]
     if arguments.list:
         for load in loads:
-            print(f"{load.name:26}", *(who.name for who in load.contenders))
+            print(f"{load.name:44}", *(who.name for who in load.contenders))
         for name in parts:
             print(name)
         return 0
@@ -96,10 +113,7 @@ def main() -> int:
         results[name] = PARTS[name]()
         arguments.json.write_text(json.dumps(results, indent=1))
 
-    print()
-    for record in records:
-        for target in record["targets"]:
-            print(f"{record['name']:26}{report.target_line(target)}")
+    print("", *report.target_table(records), "", sep="\n")
     print(f"Results are in {arguments.json}")
     if arguments.perf:
         print(f"Read a profile with: perf report --no-children -i {TOOLS}/LOAD-CONTENDER.perf")

@@ -1,20 +1,20 @@
 # SPDX-License-Identifier: MIT
-"""SYN cookies beside the kernel's own, spared packets, and the egress program."""
+"""Listeners and real connections for the loads, and the time of the egress program."""
 
 import json
 import socket
 
-from contenders import Counters, Policy, start_headgate
+from contenders import Counters, Policy
 from harness import packets
-from harness.process import HEADGATE, run
-from production import PORT, open_connections
-from rig import HELPERS, Rig, quiet_lab
+from harness.process import run, wait_until
+from rig import HELPERS, Rig, flood_source, quiet_lab
 
+PORT, CLIENT_PORT = 443, 40000
 SYN_OPTIONS = bytes.fromhex("020405b40402080a000000010000000001030307")
 EGRESS_RUNS = 1_000_000
 
 
-def _listen_with_cookies(rig: Rig) -> None:
+def listen_with_cookies(rig: Rig) -> None:
     """The replies go back to the client, which drops them at once."""
     [wire] = rig.wires
     rig.edge.sysctl("ipv4/tcp_syncookies", 2)
@@ -27,33 +27,39 @@ def _listen_with_cookies(rig: Rig) -> None:
     listener = rig.edge.socket(socket.AF_INET6)
     listener.bind(("", PORT))
     listener.listen()
+    for port in (53, PORT):
+        rig.edge.socket(socket.AF_INET6, socket.SOCK_DGRAM).bind(("", port))
 
 
 def kernel_cookies(rig: Rig, policy: Policy) -> Counters:
-    _listen_with_cookies(rig)
+    listen_with_cookies(rig)
     return lambda: {"limited": int(
         rig.edge.run("nstat", "-asz", "TcpExtSyncookiesSent").stdout.split()[2])}
 
 
-def headgate_cookies(rig: Rig, policy: Policy) -> Counters:
-    _listen_with_cookies(rig)
-    instance = rig.lab.headgate(*rig.wires)
-    instance.start({"mode": "native", "rules": [{
-        "name": "syns", "match": {"proto": "tcp", "new": True}, "per": "all", "rate": "100/s",
-        "action": "syncookie"}]})
-    return lambda: {"limited": sum(row["packets"] for row in instance.stats()["actions"]
-                                   if row["result"] == "done")}
+def open_connections(rig: Rig) -> None:
+    """Gives each source of the load a real connection, with the ports of the load's frame."""
+    version, [wire] = rig.traffic.version, rig.wires
+    family = socket.AF_INET if version == 4 else socket.AF_INET6
+    server = rig.edge.socket(family)
+    server.bind(("", PORT))
+    server.listen(rig.traffic.sources)
+    for number in range(rig.traffic.sources):
+        source = flood_source(number, version)
+        rig.client.ip(f"address add {source} dev lo")
+        rig.edge.ip(f"route add {source} via {wire.client_address[version]}")
+        client = rig.client.socket(family)
+        wait_until(lambda: _binds(client, source), "the address")
+        client.connect((wire.edge_address[version], PORT))
 
 
-def headgate_sparing(rig: Rig, policy: Policy, port: int) -> Counters:
-    """Its one rule is for `port`, so it spares the load's packets or does not match them."""
-    counters = start_headgate(rig, {"mode": "native", "rules": [{
-        "name": "stray", "match": {"ports": port, "tcp_flags": "ack"}, "per": "all",
-        "rate": "100/s", "spare": "established"}]}, HEADGATE)
-    open_connections(rig)
-    if port == PORT:
-        return counters
-    return lambda: {"refused": counters()["refused"]}
+def _binds(client: socket.socket, source: str) -> bool:
+    """A new IPv6 address can be bound only a moment after it was added."""
+    try:
+        client.bind((source, CLIENT_PORT))
+    except OSError:
+        return False
+    return True
 
 
 def report_egress() -> list[dict[str, object]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from harness.daemon import Headgate
 from harness.process import HEADGATE, run
+from harness.redis import Redis
 from rig import HELPERS, Rig
 
 FLOOD_PORT = 9000
@@ -124,21 +125,19 @@ def counters_of(instance: Headgate) -> Counters:
     return counters
 
 
-def start_headgate(rig: Rig, config: dict[str, object] | None, program: Path) -> Counters:
-    instance = rig.lab.headgate(*rig.wires)
-    instance.program = program
-    instance.start(config)
-    return counters_of(instance)
-
-
 def headgate(rig: Rig, policy: Policy, all_rules: bool = False, denied: int = 0,
-             program: Path = HEADGATE, sampling: bool = True, tunnels: bool = False) -> Counters:
-    """With `all_rules`, rules for other ports come first. `denied` is the deny list's length."""
+             program: Path = HEADGATE, sampling: bool = True, tunnels: bool = False,
+             keys: dict[str, object] | None = None) -> Counters:
+    """With `all_rules`, rules for other ports come first. `denied` is the deny list's length.
+
+    `keys` are added to the rule, and one that is None is taken out.
+    """
     match = ({"proto": "tcp", "ports": WEB_PORT, "new": True} if policy.web else
              {"proto": "udp", "ports": FLOOD_PORT})
     limit = {"rate": f"{policy.count}/{policy.unit}", "burst": policy.burst}
-    rules = [{"name": "limit", "match": match, **limit,
-              **({"per": "all"} if policy.shared else {})}]
+    rule = {"name": "limit", "match": match, **limit, "per": "all" if policy.shared else None,
+            **(keys or {})}
+    rules = [{key: value for key, value in rule.items() if value is not None}]
     if not policy.web:
         rules.append({"name": "rest", "always": "drop"})
     if all_rules:
@@ -148,14 +147,17 @@ def headgate(rig: Rig, policy: Policy, all_rules: bool = False, denied: int = 0,
     config: dict[str, object] = {"mode": "native", "rules": rules}
     if tunnels:
         config["tunnels"] = [{"type": "gre", "from": TUNNEL_SOURCE}]
+    if "scope" in rule:
+        config["fleet"] = {"redis": Redis(rig.edge, "127.0.0.1").url}
     if not sampling:
         config["sampling"] = "off"
     if denied:
         blocklist = rig.lab.folder("deny") / "blocklist.txt"
         write_blocklist(blocklist, denied)
         config["deny"] = [{"file": str(blocklist)}]
-    return start_headgate(rig, config, program)
-
-
-def headgate_built_in(rig: Rig, policy: Policy, program: Path = HEADGATE) -> Counters:
-    return start_headgate(rig, None, program)
+    instance = rig.lab.headgate(*rig.wires)
+    instance.program = program
+    daemon = instance.start(config)
+    if "fleet" in config:
+        daemon.wait_for_log("in sync")
+    return counters_of(instance)

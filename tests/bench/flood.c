@@ -2,7 +2,7 @@
 /*
  * flood FRAME_FILE SOURCES FIRST LEAD_IN PACKETS RATE IFACE CPU [IFACE CPU]
  *
- * Sends LEAD_IN and then PACKETS copies of a TCP or UDP frame on each interface, and prints what
+ * Sends LEAD_IN and then PACKETS copies of an IP frame on each interface, and prints what
  * the latter cost each receiver, in nanoseconds a packet. The frame's source has a zero word, which
  * is drawn from SOURCES values; with SOURCES 0 it never repeats. FIRST counts the packets of
  * earlier runs. RATE is packets a second, or 0 for flat out. A TCP source port of 0 counts up.
@@ -30,7 +30,7 @@
 #define FULL_BATCH 240	/* a veth's ring holds 256 */
 #define PACED_BATCH 40	/* leaves room in the ring for other traffic */
 #define MAX_SENDERS 2
-#define MAX_FRAME 128
+#define MAX_FRAME 1280
 #define VLAN_TAG_BYTES 4
 #define GRE_TUNNEL_BYTES 24
 
@@ -42,6 +42,7 @@ enum {
 	IPV4_PAYLOAD_AT = 34,
 	IPV6_PROTOCOL_AT = 20,
 	IPV6_PAYLOAD_AT = 54,
+	ICMP_CHECKSUM_OFFSET = 2,
 	UDP_CHECKSUM_OFFSET = 6,
 	TCP_CHECKSUM_OFFSET = 16,
 };
@@ -95,7 +96,7 @@ static void write_frame(uint8_t *frame, const struct flood *flood, uint32_t pack
 {
 	uint32_t source = source_for(flood, packet);
 
-	memcpy(frame, flood->frame, MAX_FRAME);
+	memcpy(frame, flood->frame, flood->frame_size);
 	/* The offsets are those of an untagged frame, outside any tunnel. */
 	if ((frame[TYPE_AT] << 8 | frame[TYPE_AT + 1]) == ETHERTYPE_VLAN)
 		frame += VLAN_TAG_BYTES;
@@ -103,11 +104,15 @@ static void write_frame(uint8_t *frame, const struct flood *flood, uint32_t pack
 		frame += GRE_TUNNEL_BYTES;
 
 	bool ipv4 = frame[ETH_HLEN] >> 4 == 4;
-	bool tcp = frame[ipv4 ? IPV4_PROTOCOL_AT : IPV6_PROTOCOL_AT] == IPPROTO_TCP;
+	uint8_t protocol = frame[ipv4 ? IPV4_PROTOCOL_AT : IPV6_PROTOCOL_AT];
+	bool tcp = protocol == IPPROTO_TCP;
 	uint8_t *transport = frame + (ipv4 ? IPV4_PAYLOAD_AT : IPV6_PAYLOAD_AT);
 
 	memcpy(frame + SOURCE_AT, &(uint32_t){ htonl(source) }, sizeof(source));
-	add_to_checksum(transport + (tcp ? TCP_CHECKSUM_OFFSET : UDP_CHECKSUM_OFFSET), source);
+	if (tcp || protocol == IPPROTO_UDP)
+		add_to_checksum(transport + (tcp ? TCP_CHECKSUM_OFFSET : UDP_CHECKSUM_OFFSET), source);
+	else if (protocol == IPPROTO_ICMPV6)
+		add_to_checksum(transport + ICMP_CHECKSUM_OFFSET, source);
 	/* Repeats of one SYN would cost the host far less than new connections do. */
 	if (tcp && !transport[0] && !transport[1]) {
 		memcpy(transport, &(uint16_t){ htons(packet) }, sizeof(uint16_t));

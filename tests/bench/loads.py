@@ -1,16 +1,15 @@
 # SPDX-License-Identifier: MIT
 """Every load: its traffic, who runs it, the verdicts that it claims, and its targets."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 import connections
 import contenders
-import production
+import edge_files
 from contenders import FLOOD_PORT, WEB_PORT, Policy, Setup
 from harness import packets
-from harness.process import RELEASED
 from rig import Traffic
 
 TIGHT = Policy(1, "minute", burst=5)
@@ -19,7 +18,6 @@ LOOSE = Policy(100, "second", burst=100)
 # The share of the timed packets that each counter must show.
 ALL_LIMITED = {"limited": 1, "admitted": 0, "refused": 1}
 ALL_ADMITTED = {"limited": 0, "admitted": 1, "refused": 1}  # and then dropped by the last rule
-UNMATCHED = {"limited": 0, "admitted": 0, "refused": 0}
 
 BLANK_SOURCE = {4: "0.0.0.0", 6: "2001:db8::1"}
 
@@ -56,9 +54,7 @@ BARE_DROP = Contender("XDP_DROP", partial(contenders.bare_xdp, program="bare_dro
 NFTABLES = Contender("nftables", contenders.nftables)
 HASHLIMIT = Contender("hashlimit", contenders.hashlimit)
 HEADGATE = Contender("headgate", contenders.headgate)
-RELEASE = Contender("0.2.0", partial(contenders.headgate, program=RELEASED))
 BARE_PASS = Contender("XDP_PASS", partial(contenders.bare_xdp, program="bare_pass"))
-AGAINST_THE_RELEASE = Target("headgate", (RELEASE.name,), "cheaper", None)
 
 FLOODS = {
     "1": (1, LOOSE, ALL_LIMITED),
@@ -67,6 +63,7 @@ FLOODS = {
     "new": (0, LOOSE, ALL_ADMITTED),
     "100k-over": (100_000, TIGHT, ALL_LIMITED),
     "per-all": (0, replace(LOOSE, shared=True), ALL_LIMITED),
+    "per-all-admitted": (0, Policy(50_000_000, "second", 50_000_000, shared=True), ALL_ADMITTED),
 }
 
 
@@ -81,13 +78,11 @@ def _udp_load(section: str, version: int, flood: str, who: tuple[Contender, ...]
 def _against_peers() -> Iterator[Load]:
     for version in (4, 6):
         for flood in ("1", "1k", "100k", "new", "100k-over"):
-            targets = [Target("headgate", ("nftables", "hashlimit"), "cheaper",
-                              4 if flood == "100k-over" else 6)]
+            targets = [Target("headgate", ("nftables", "hashlimit"), "cheaper", 7)]
             if flood == "1":
                 targets.append(Target("headgate", ("XDP_DROP",), "dearer", 1.3))
-            yield _udp_load("peers", version, flood,
-                            (BARE_DROP, NFTABLES, HASHLIMIT, RELEASE, HEADGATE),
-                            *targets, AGAINST_THE_RELEASE)
+            yield _udp_load("peers", version, flood, (BARE_DROP, NFTABLES, HASHLIMIT, HEADGATE),
+                            *targets)
 
 
 def _for_another_station(frame: bytes) -> bytes:
@@ -95,59 +90,90 @@ def _for_another_station(frame: bytes) -> bytes:
     return bytes(packets.patched(frame, 5, b"\x09"))
 
 
-def _unmatched() -> Iterator[Load]:
-    who = (BARE_PASS, Contender(RELEASE.name,
-                                partial(contenders.headgate_built_in, program=RELEASED)),
-           Contender("headgate", contenders.headgate_built_in))
-    for version in (4, 6):
-        frame = _for_another_station(packets.tcp(BLANK_SOURCE[version], 443, packets.ACK))
-        yield Load(f"unmatched/ipv{version}/1k", Traffic(frame, 1_000, gro=False), LOOSE,
-                   UNMATCHED, who, (Target("headgate", ("XDP_PASS",), "extra", 12),
-                                    Target(RELEASE.name, ("XDP_PASS",), "extra", None)))
+SOURCES = {"1": 1, "1k": 1_000, "100k": 100_000, "new": 0}
+VECTORS: dict[str, Callable[[str], bytes]] = {
+    "syn": partial(packets.tcp, tcp_options=connections.SYN_OPTIONS),
+    "ack": partial(packets.tcp, flags=packets.ACK, acknowledged=1),
+    "rst": partial(packets.tcp, flags=packets.RST),
+    "udp": partial(packets.udp, port=FLOOD_PORT, payload=bytes(18)),
+    "quic": packets.quic,
+    "dns": partial(packets.udp, port=53, payload=bytes(12) + b"\4name\7example\0\0\1\0\1"),
+    "icmp": packets.icmp,
+    "fragment": partial(packets.ip, proto=packets.UDP, payload=bytes(24), offset=1200),
+}
+
+# Each file meets the floods that it drops, and each value of a column meets each file. Under
+# `seen`, sources that repeat are spared unless they exceed a limit of their own.
+EDGE_FLOODS = """
+    default/syn/ipv4/1              default/syn/ipv6/1-vlan-full
+    web-edge/syn/ipv4/1-full        web-edge/ack/ipv4/new          web-edge/ack/ipv6/new-full
+    web-edge/ack/ipv6/1             web-edge/rst/ipv4/new-vlan     web-edge/udp/ipv4/new-full
+    web-edge/quic/ipv4/new          web-edge/quic/ipv6/new-vlan    web-edge/dns/ipv6/new
+    web-edge/icmp/ipv4/new          web-edge/fragment/ipv4/new
+    udp-server/dns/ipv4/new         udp-server/dns/ipv6/1-full     udp-server/rst/ipv6/new-vlan
+    gateway/syn/ipv4/new-full       gateway/syn/ipv6/new
+    web-edge-0.2/ack/ipv4/1         web-edge-0.2/ack/ipv4/new      web-edge-0.2/ack/ipv6/100k-full
+    web-edge-0.2/rst/ipv4/1k-vlan   web-edge-0.2/udp/ipv4/100k     web-edge-0.2/dns/ipv4/new-full
+    web-edge-0.2/quic/ipv4/new      web-edge-0.2/icmp/ipv6/1k      web-edge-0.2/fragment/ipv6/100k
+""".split()
 
 
-def _production() -> Iterator[Load]:
-    for version in (4, 6):
-        syn = _for_another_station(packets.tcp(BLANK_SOURCE[version], production.PORT))
-        for name, frame in (("new", syn), ("new-vlan", packets.tagged(syn, 0x8100))):
-            yield Load(f"production/ipv{version}/{name}", Traffic(frame, 0), LOOSE,
-                       {"limited": 1, "refused": 1},
-                       (Contender("nftables", production.nftables),
-                        Contender("headgate", production.headgate)),
-                       (Target("headgate", ("nftables",), "cheaper", 4),))
-        ack = _for_another_station(packets.tcp(BLANK_SOURCE[version], production.PORT, packets.ACK,
-                                               source_port=production.CLIENT_PORT))
-        yield Load(f"production/ipv{version}/open", Traffic(ack, 100, gro=False), LOOSE, UNMATCHED,
-                   (BARE_PASS, Contender("headgate", production.headgate_with_connections)),
-                   (Target("headgate", ("XDP_PASS",), "extra", 60),))
+def _under_file(file: str, **options: bool) -> Contender:
+    return Contender("headgate", partial(edge_files.headgate, file=file, **options))
+
+
+def edge_flood(name: str) -> Load:
+    """`name` is FILE/VECTOR/FAMILY/SOURCES, and may end with -vlan and -full."""
+    file, vector, family, variant = name.split("/")
+    sources, *options = variant.split("-")
+    frame, full = VECTORS[vector](BLANK_SOURCE[int(family[-1])]), "full" in options
+    is_recorded = sources == "new" and file != "web-edge-0.2"
+    who = [BARE_DROP, _under_file(file, full=full)]
+    targets = [Target("headgate", ("XDP_DROP",), "dearer", 2.5 if is_recorded else 2)]
+    # Without a VLAN device, a tagged frame never reaches conntrack.
+    if "vlan" in options:
+        frame = packets.tagged(frame, packets.DOT1Q)
+    else:
+        who.insert(1, Contender("nftables", partial(edge_files.nftables, full=full,
+                                                    counts=vector != "fragment")))
+        targets.append(Target("headgate", ("nftables",), "cheaper", 8))
+    return Load(f"floods/{name}", Traffic(frame, SOURCES[sources]), LOOSE, {"refused": 1},
+                tuple(who), tuple(targets))
 
 
 def _connections() -> Iterator[Load]:
-    port = production.PORT
-    for version in (4, 6):
-        syn = packets.tcp(BLANK_SOURCE[version], port, tcp_options=connections.SYN_OPTIONS)
-        yield Load(f"syncookie/ipv{version}/new", Traffic(syn, 0), LOOSE, {"limited": 1},
-                   (Contender("kernel", connections.kernel_cookies),
-                    Contender("headgate", connections.headgate_cookies)),
-                   (Target("headgate", ("kernel",), "cheaper", 3),))
-        ack = _for_another_station(packets.tcp(BLANK_SOURCE[version], port, packets.ACK,
-                                               source_port=production.CLIENT_PORT))
-        yield Load(f"spared/ipv{version}/open", Traffic(ack, 100, gro=False), LOOSE,
-                   {"spared": 1, "limited": 0, "refused": 0},
-                   (Contender("unmatched", partial(connections.headgate_sparing, port=port + 1)),
-                    Contender("headgate", partial(connections.headgate_sparing, port=port))),
-                   (Target("headgate", ("unmatched",), "extra", 100),))
+    for file, version, full in (("default", 4, False), ("web-edge", 4, True),
+                                ("web-edge", 6, False), ("web-edge-0.2", 4, False)):
+        name = f"{file}/ipv{version}{'-full' if full else ''}"
+        ack = _for_another_station(packets.tcp(BLANK_SOURCE[version], flags=packets.ACK))
+        yield Load(f"open/{name}", Traffic(ack, 100, gro=False), LOOSE, {"refused": 0},
+                   (BARE_PASS, _under_file(file, full=full, connected=True)),
+                   (Target("headgate", ("XDP_PASS",), "extra", 40),))
+        if file != "default":
+            yield Load(f"syncookie/{name}", Traffic(VECTORS["syn"](BLANK_SOURCE[version]), 0),
+                       LOOSE, {"refused": 1},
+                       (Contender("kernel", connections.kernel_cookies),
+                        _under_file(file, full=full)),
+                       (Target("headgate", ("kernel",), "cheaper", 4),))
 
 
-def _larger_files() -> Iterator[Load]:
-    many = Contender("64-rules", partial(contenders.headgate, all_rules=True))
-    for flood in ("1", "100k"):
-        yield _udp_load("rules", 4, flood, (HEADGATE, many),
-                        Target(many.name, ("headgate",), "dearer", 1.1))
-    deny = Contender("deny-1M", partial(contenders.headgate, denied=1_000_000))
-    for version, flood in ((4, "1"), (4, "new"), (6, "new")):
-        yield _udp_load("deny", version, flood, (HEADGATE, deny),
-                        Target(deny.name, ("headgate",), "dearer", 1.7))
+FEATURES: dict[str, dict[str, object]] = {
+    "window": {"algorithm": "sliding-window", "burst": None},
+    "overrides": {"overrides": [{"from": "203.0.113.0/24", "rate": "500/s"}]},
+    "per-with": {"per": {"with": ["port"]}},
+    "fleet": {"scope": "fleet"},
+}
+
+
+def _features() -> Iterator[Load]:
+    who = [Contender(name, partial(contenders.headgate, keys=keys))
+           for name, keys in FEATURES.items()]
+    who += [Contender("in-gre", partial(contenders.headgate, tunnels=True), tunnelled=True),
+            Contender("deny-1M", partial(contenders.headgate, denied=1_000_000)),
+            Contender("64-rules", partial(contenders.headgate, all_rules=True))]
+    for flood in ("1", "new"):
+        yield _udp_load("features", 4, flood, (HEADGATE, *who),
+                        *(Target(each.name, ("headgate",), "dearer", 1.5) for each in who))
 
 
 def _sampling() -> Iterator[Load]:
@@ -157,18 +183,10 @@ def _sampling() -> Iterator[Load]:
                         Target("headgate", (off.name,), "extra", 3))
 
 
-def _tunnels() -> Iterator[Load]:
-    setup = partial(contenders.headgate, tunnels=True)
-    who = (HEADGATE, Contender("plain", setup), Contender("in-gre", setup, tunnelled=True))
-    for flood in ("1", "new"):
-        yield _udp_load("tunnels", 4, flood, who, Target("in-gre", ("plain",), "dearer", 1.3),
-                        Target("in-gre", ("headgate",), "dearer", None))
-
-
 def _two_cpus() -> Iterator[Load]:
     who = (BARE_DROP, replace(BARE_DROP, name="XDP_DROP-2cpu", cpu_count=2),
            HEADGATE, replace(HEADGATE, name="headgate-2cpu", cpu_count=2))
-    for flood in ("1", "new", "per-all"):
+    for flood in ("1", "new", "per-all", "per-all-admitted"):
         yield _udp_load("cpus", 4, flood, who,
                         Target("headgate-2cpu", ("headgate",), "cheaper", 1.8),
                         Target("XDP_DROP-2cpu", ("XDP_DROP",), "cheaper", None))
@@ -183,5 +201,5 @@ def _web() -> Load:
 
 
 WEB_LOAD = _web()
-LOADS = [*_against_peers(), *_unmatched(), *_production(), *_connections(), *_larger_files(),
-         *_sampling(), *_tunnels(), *_two_cpus(), WEB_LOAD]
+LOADS = [*map(edge_flood, EDGE_FLOODS), *_against_peers(), *_connections(), *_features(),
+         *_sampling(), *_two_cpus(), WEB_LOAD]

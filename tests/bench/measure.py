@@ -14,9 +14,9 @@ from loads import Contender, Load
 from rig import CPUS, TOOLS, Rig, pin_napi, quiet_lab
 
 SAMPLE_PACKETS = 40_000
-TRIAL_PACKETS = 1_100_000  # in all rounds, with their lead-ins
-PROFILE_PACKETS = 1_500_000
-CLAIM_TOLERANCE = 0.03  # refills, and the sources that a deny list happens to hold
+TRIAL_PACKETS = 800_000  # in all rounds, with their lead-ins
+PROFILE_PACKETS = 1_000_000
+CLAIM_TOLERANCE = 0.05  # refills, and the sources that a list or `seen` happens to hold
 
 WEB_FLOOD_RATE = 120_000  # the sender shares a CPU with the client, and more would starve that
 WEB_ROUNDS = 15
@@ -46,7 +46,7 @@ class CostTrial:
         self.load, self.contender = load, contender
         # Untimed packets before each sample, which win the caches back from the other contenders.
         self.lead_in = 10_000 + (load.traffic.sources or 50_000)
-        self.rounds = TRIAL_PACKETS // (self.lead_in + SAMPLE_PACKETS)
+        self.rounds = min(TRIAL_PACKETS // (self.lead_in + SAMPLE_PACKETS), 9)
         traffic = load.traffic
         if contender.tunnelled:
             traffic = replace(traffic, frame=tunnels.gre(TUNNEL_SOURCE, traffic.frame))
@@ -63,8 +63,9 @@ class CostTrial:
 
     def warm(self) -> None:
         """Shows nearly every source, or spends its burst. New sources must fill the tables."""
-        each = 2 * self.load.policy.burst if self.load.claim["limited"] else 3
-        self.rig.cost_ns(each * self.load.traffic.sources or 400_000)
+        each = 2 * self.load.policy.burst if self.load.claim.get("limited") else 3
+        self.rig.cost_ns(max(each * self.load.traffic.sources, 20_000)
+                         if self.load.traffic.sources else 400_000)
 
     def sample(self) -> dict[str, float]:
         return {"ns": self.rig.cost_ns(SAMPLE_PACKETS, self.lead_in)}

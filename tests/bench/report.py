@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Turns samples into medians, judges the targets, and words both."""
 
+import math
 import statistics
 from dataclasses import asdict
 from operator import sub, truediv
@@ -56,8 +57,27 @@ def contender_line(name: str, result: Record) -> str:
     return f"  {name:14}{figures}  {spread:19}{', '.join(notes)}".rstrip()
 
 
-def target_line(target: Record) -> str:
+def _shortfall(target: Record) -> float:
+    """Above 1 is a miss. A comparison without a bound sorts last."""
+    if target["bound"] is None:
+        return -math.inf
+    ratio: float = target["value"] / target["bound"]
+    return 1 / ratio if target["kind"] == "cheaper" else ratio
+
+
+def _target_row(record: Record, target: Record) -> str:
     finding, demand = WORDING[target["kind"]]
-    comparison = f"{target['subject']} {finding.format(target['value'])} {target['baseline']}"
-    wanted = "for comparison" if target["bound"] is None else demand.format(target["bound"])
-    return f"{comparison:46}{wanted:16}{target['status']}".rstrip()
+    ours, theirs = (record["contenders"][target[side]]["medians"]["ns"]
+                    for side in ("subject", "baseline"))
+    subject = "" if target["subject"] == "headgate" else f", {target['subject']}"
+    wanted = "" if target["bound"] is None else demand.format(target["bound"])
+    return (f"| `{record['name']}`{subject} | {ours:.0f} | {finding.format(target['value'])} "
+            f"{target['baseline']} ({theirs:.0f}) | {wanted} | {target['status']} |")
+
+
+def target_table(records: list[Record]) -> list[str]:
+    """In Markdown, with the worst first."""
+    rows = sorted(((record, target) for record in records for target in record["targets"]),
+                  key=lambda row: -_shortfall(row[1]))
+    return ["| Load | ns | Result (the other's ns) | Target | |", "|---|---|---|---|---|",
+            *(_target_row(*row) for row in rows)]
