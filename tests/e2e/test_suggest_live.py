@@ -145,6 +145,17 @@ def test_a_flood_that_the_rules_contain_gets_no_rule(headgate, link):
         player.stop()
 
 
+@pytest.mark.slow
+def test_a_flood_that_gets_around_a_cap_is_not_called_contained(headgate, link):
+    headgate.start({"rules": [{"name": "dns", "match": {"proto": "udp", "ports": 53}, "per": "all",
+                               "rate": "100/s", "spare": ["seen"]}]})
+    play(link, real_traffic(0), 600)
+    advice_with(headgate, "no great excess")
+    forge(link, udp("40.0.0.0", 53, payload=os.urandom(2) + QUERY), 600)
+    play(link, flood(FLOODS["dns-subdomains"], seconds=1), 3000)
+    advice_with(headgate, "Verdict: no rule. These are real clients, or bots")
+
+
 def test_real_clients_on_an_idle_host_get_no_rule(headgate, world):
     world.listen(443)
     headgate.start("rules: []")

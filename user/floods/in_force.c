@@ -30,12 +30,11 @@ static void note_shared_budget(struct traffic *now, const struct rule *rule,
 		passed_packets += passed[i] ? sample->weight : 0;
 		refused_packets += is_refused && sample->reason == reason ? sample->weight : 0;
 	}
-	if (refused_packets > SPENT_SHARE * passed_packets)
-		treatment = TREATED_BUDGETED;
-	else if ((rule->spare & SPARE_SEEN) && rule->per_all && !rule->match.from &&
-		 !rule->match.to &&
-		 passed_packets > BYPASS_FACTOR * rate_per_second(&rule->limit.rate) * now->seconds)
+	if ((rule->spare & SPARE_SEEN) && rule->per_all && !rule->match.from && !rule->match.to &&
+	    passed_packets > BYPASS_FACTOR * rate_per_second(&rule->limit.rate) * now->seconds)
 		treatment = TREATED_AS_SEEN;
+	else if (refused_packets > SPENT_SHARE * passed_packets)
+		treatment = TREATED_BUDGETED;
 	for (size_t i = 0; i < now->count; i++)
 		if (passed[i])
 			now->samples[i].treatment = hg_max(now->samples[i].treatment, treatment);
