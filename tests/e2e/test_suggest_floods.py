@@ -234,7 +234,7 @@ def test_what_a_snap_length_cut_off_is_no_pattern(tmp_path, replay, now_bytes, c
 
 
 def test_essential_packets_are_not_counted_as_caught(suggest, replay):
-    attack = flood(lambda rng: icmp(f"2001:db8:{rng.randrange(1 << 16):x}:{rng.randrange(9999)}::1", 135,
+    attack = flood(lambda rng: icmp(f"2001:db8:{rng.randrange(9999)}:{rng.randrange(9999)}::1", 135,
                                     ttl=255, payload=bytes(16)), per_second=4000)
     advice = json.loads(suggest(real(1) + attack, "--enforce", "--json"))
     [of_flood] = refused_shares(replay, advice["yaml"], attack)

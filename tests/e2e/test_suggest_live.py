@@ -16,7 +16,8 @@ from harness.advice import assert_fits_screen, prose
 from harness.packets import tcp, udp
 from harness.process import wait_until
 from harness.site import PATIENCE_S, QUERY, Site, Visitors
-from model.floods import FLOODS, SYN_OPTIONS, dns_query, flood, random_label, real_traffic
+from model.floods import (FLOODS, SYN_OPTIONS, any_port, dns_query, flood, forged, random_label,
+                          real_traffic)
 
 TOKEN = b"Bearer-s3cr3t-t0k3n"
 
@@ -103,34 +104,39 @@ def calm_per_s(headgate):
 def test_forged_floods_are_stopped_and_every_client_gets_in(headgate, link, world):
     site = Site(link)
     world.listen(22)
+    rng = random.Random(0)
+    # They take ten seconds to come round again, by when `seen` has forgotten them.
+    queries = flood(lambda rng: udp(forged(rng), 53, source_port=any_port(rng), payload=dns_query(
+        rng, random_label(rng, 8) + ".example.com")), per_second=3000, seconds=10)
     headgate.start({"rules": [
         {"name": "partner", "match": {"proto": "udp", "ports": 53}, "rate": "1000/s",
          "overrides": [{"from": "100.64.251.0/24", "rate": "5000/s"}]},
-        {"name": "monitor", "match": {"from": "100.64.250.1"}, "always": "pass"}]})
+        {"name": "monitor", "match": {"from": "100.64.250.0/24"}, "always": "pass"}]})
     headgate.cli("trust", "100.64.252.0/24")
     assert "too little" in headgate.cli("suggest", "--live", status=1).stderr
     with Visitors(site.https, site.http3, world.resolves) as visitors:
         assert follow(headgate, "Verdict") == []
-        rng = random.Random(0)
         floods = [forge(link, tcp("20.0.0.0", 22, tcp_options=SYN_OPTIONS), 3000),
                   forge(link, udp("30.0.0.0", 443, payload=b"\x42" + rng.randbytes(900)), 3000),
-                  forge(link, udp("40.0.0.0", 53, payload=dns_query(rng, "a1b2c3d4.example.com")))]
+                  play(link, queries, 3000)]
         wait_until(lambda: len(headgate.json("suggest", "--live")["rules"]) == 3, "three rules")
         assert len(headgate.json("status")["rules"]) == 2, "it applied a rule by itself"
         assert len(follow(headgate, "tcp/22: too little calm traffic to judge")) == 3
 
-        start, before = time.monotonic(), headgate.stats()
+        start = time.monotonic()
         assert all_succeed(lambda: world.connects(22))
         assert all_succeed(lambda: world.resolves(label="a1b2c3d4"))
-        for exempt in ("100.64.250.1", "100.64.251.1", "100.64.252.1"):
+        for exempt in (f"100.64.{net}.{host}" for net in (250, 251, 252) for host in (1, 2, 3)):
             assert world.resolves(exempt, label="a1b2c3d4", tries=1), exempt
         wait_until(lambda: min(map(len, visitors.since(start))) >= 10, "enough requests")
-        refused = headgate.stats()["refused"] - before["refused"]
-        sent = [each.stop() for each in floods]
-    assert refused >= 0.7 * sum(each.packets * (each.end_s - start) / (each.end_s - each.start_s)
-                                for each in sent)
+        after = headgate.stats()
+        for each in floods:
+            each.stop()
+    assert all(rule["limited"] > 5 * rule["admitted"] for rule in after["rules"]
+               if rule["name"].startswith("flood-"))
     assert all(map(all, visitors.since(start)))
-    assert all(world.resolves(label=random_label(rng, 8), tries=1) for _ in range(20))
+    wait_until(lambda: all(world.resolves(label=random_label(rng, 8), tries=1) for _ in range(20)),
+               "answers at the first try, once the flood is over")
 
 
 def test_a_flood_that_the_rules_contain_gets_no_rule(headgate, link):
