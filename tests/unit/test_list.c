@@ -161,7 +161,10 @@ static void a_snapshot_outlives_the_files(void **state)
 	fclose(stream);
 	for (size_t cut = 0; cut < size; cut++)
 		assert_true(restore(snapshot, cut, &restored, &err) < 0);
-	assert_int_equal(restore(snapshot, size, &restored, &err), 0);
+	if (restore(snapshot, size, &restored, &err)) {
+		fail_msg("%s", err.text);
+		abort();
+	}
 	assert_same_print(config, restored);
 	assert_string_equal(restored->path, RULES_FILE);
 	assert_entry(restored->deny, 0, "192.0.2.1", 2);

@@ -161,6 +161,17 @@ int write_any_scope(struct writer *writer, enum scope scope);
 read_fn read_version, read_responder, read_fleet, read_rules;
 write_fn write_version, write_responder, write_fleet, write_rules;
 
+/* List files (keys/feed.c). */
+
+int feed_find(struct reader *reader, const struct node *node, struct feed **out);
+
+/* Finds every feed under @root before any is parsed, so that too many are refused at once. */
+int feed_find_all(struct reader *reader, const struct node *root);
+
+/* Appends the entries of @feed, which @node names, to the last part of @list. */
+int feed_add_to(struct list *list, struct reader *reader, const struct node *node,
+		struct feed *feed);
+
 /* Other things that the sections share. */
 
 extern const struct key config_keys[], list_file_keys[], match_keys[], rule_keys[];

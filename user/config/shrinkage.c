@@ -5,13 +5,10 @@
 #include <string.h>
 
 #include "base/headroom.h"
+#include "prefix/intervals.h"
 #include "prefix/wide_entries.h"
 
 #define SHRINK_FACTOR 10
-
-struct interval {
-	address_t first, last;
-};
 
 /* What a feed holds of one family. */
 struct coverage {
@@ -19,17 +16,11 @@ struct coverage {
 	size_t entries;
 };
 
-static int compare_firsts(const void *a, const void *b)
-{
-	return COMPARE(((const struct interval *)a)->first, ((const struct interval *)b)->first);
-}
-
 /* An address that several entries hold counts once. */
 static int measure(const struct feed *feed, enum hg_family family, struct coverage *out,
 		   struct error *err)
 {
 	CLEANUP(free) struct interval *sorted = NULL;
-	bool is_sorted = true;
 	size_t count = 0;
 
 	if (headroom_grow(&sorted, 0, (feed->count + 1) * sizeof(*sorted), err))
@@ -39,11 +30,9 @@ static int measure(const struct feed *feed, enum hg_family family, struct covera
 
 		if (entry->family != family)
 			continue;
-		is_sorted &= !count || sorted[count - 1].first <= entry->first;
-		sorted[count++] = (struct interval){ entry->first, entry->last };
+		sorted[count++] = (struct interval){ .first = entry->first, .last = entry->last };
 	}
-	if (!is_sorted)
-		qsort(sorted, count, sizeof(*sorted), compare_firsts);
+	intervals_sort(sorted, count);
 	*out = (struct coverage){ .entries = count };
 	for (size_t i = 0; i < count;) {
 		struct interval run = sorted[i];

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/headroom.h"
 #include "config/include.h"
-#include "config/keys/feed.h"
+#include "config/schema.h"
 
 #define MAX_LIBXDP_PRIORITY 1000000
 #define DEFAULT_HISTORY_NS (30 * NS_PER_DAY)

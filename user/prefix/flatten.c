@@ -10,20 +10,16 @@
 #include <string.h>
 
 #include "base/headroom.h"
+#include "prefix/intervals.h"
 
 #define LAST_ADDRESS (~(address_t)0)
-
-struct entry {
-	address_t first, last;
-	uint32_t list; /* index into the sweep's lists */
-};
 
 /*
  * The entries of one list that the sweep has reached, with the narrowest on top. An entry that has
  * ended is removed only when it comes to the top.
  */
 struct heap {
-	const struct entry **items;
+	const struct interval **items;
 	size_t count, capacity;
 };
 
@@ -44,7 +40,7 @@ struct swept_list {
 
 /* One pass over a family's addresses, in ascending order. */
 struct sweep {
-	struct entry *entries; /* sorted by first address */
+	struct interval *entries; /* sorted by first address */
 	size_t entry_count;
 	struct swept_list *lists;
 	size_t list_count;
@@ -61,17 +57,17 @@ struct classes {
 	uint16_t sorted[HG_MAX_CLASSES]; /* class ids, ordered by their labels */
 };
 
-static address_t width_of(const struct entry *entry)
+static address_t width_of(const struct interval *entry)
 {
 	return entry->last - entry->first;
 }
 
-static bool is_narrower(const struct entry *a, const struct entry *b)
+static bool is_narrower(const struct interval *a, const struct interval *b)
 {
 	return width_of(a) < width_of(b);
 }
 
-static void heap_push(struct heap *heap, const struct entry *entry)
+static void heap_push(struct heap *heap, const struct interval *entry)
 {
 	size_t at = heap->count++;
 
@@ -82,7 +78,7 @@ static void heap_push(struct heap *heap, const struct entry *entry)
 
 static void heap_pop(struct heap *heap)
 {
-	const struct entry *moved = heap->items[--heap->count];
+	const struct interval *moved = heap->items[--heap->count];
 	size_t at = 0;
 
 	for (size_t child = 1; child < heap->count; at = child, child = 2 * at + 1) {
@@ -121,13 +117,6 @@ static int class_for(struct classes *classes, const uint8_t *labels)
 	return (int)classes->count++;
 }
 
-static int compare_entries(const void *left, const void *right)
-{
-	const struct entry *a = left, *b = right;
-
-	return COMPARE(a->first, b->first);
-}
-
 static void add_use(struct sweep *sweep, const struct list *list, struct use use)
 {
 	size_t i = 0;
@@ -154,16 +143,13 @@ static int gather_entries(struct sweep *sweep, enum hg_family family, struct err
 		for (const struct range *at = list->ranges; at < list->ranges + list->count; at++)
 			if (at->family == family)
 				sweep->entries[sweep->entry_count++] =
-					(struct entry){ at->first, at->last, i };
+					(struct interval){ at->first, at->last, i };
 	}
-	/* glibc's qsort() allocates two pointers for each entry. */
-	if (headroom_check(count * 2 * sizeof(void *), err))
-		return -ENOMEM;
-	qsort(sweep->entries, count, sizeof(*sweep->entries), compare_entries);
+	intervals_sort(sweep->entries, sweep->entry_count);
 	return 0;
 }
 
-static int open_entry(struct sweep *sweep, const struct entry *entry, struct error *err)
+static int open_entry(struct sweep *sweep, const struct interval *entry, struct error *err)
 {
 	struct heap *heap = &sweep->lists[entry->list].heap;
 
@@ -264,7 +250,7 @@ static int add_boundary(struct boundaries *out, address_t address, int class_id,
 static int run_sweep(struct sweep *sweep, address_t end, struct classes *classes,
 		     struct boundaries *out, struct error *err)
 {
-	const struct entry *entries = sweep->entries;
+	const struct interval *entries = sweep->entries;
 	address_t address = 0, last;
 	size_t next = 0;
 	int rc = 0;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "config/keys/feed.h"
+#include "config/schema.h"
 #include "yaml/syntax.h"
 
 /*

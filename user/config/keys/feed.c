@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
-#include "config/keys/feed.h"
-
+/* Turns each {file: NAME} into a struct feed, and parses that once, however often it is named. */
 #include <string.h>
 
+#include "config/schema.h"
 #include "lists/list_file.h"
 
 #define MAX_FEEDS 4096 /* keeps the parts of a list within 16 bits */
