@@ -11,6 +11,7 @@
 #include "match/fragments.h"
 #include "connection/returning.h"
 #include "connection/seen.h"
+#include "protect/protect.h"
 
 HG_INLINE bool may_be_established(struct xdp_md *ctx, struct packet *packet)
 {
@@ -30,8 +31,9 @@ HG_INLINE bool may_be_returning(const struct hg_headers *headers)
 VERIFIED_ALONE int is_spared(struct xdp_md *ctx, struct packet *packet, __u32 flags)
 {
 	return packet &&
-	       hg_is_spared(flags, packet->cache.sighting, trust_of(packet) != HG_COVER_NONE,
-			    may_be_established(ctx, packet), may_be_returning(&packet->headers));
+	       hg_is_spared(flags, is_seen(packet->cache.sighting),
+			    trust_of(packet) != HG_COVER_NONE, may_be_established(ctx, packet),
+			    may_be_returning(&packet->headers));
 }
 
 HG_INLINE __u32 tier_for(struct packet *packet, const struct hg_rule *rule, __u32 position)
@@ -145,7 +147,8 @@ HG_INLINE struct decision apply_rules(struct xdp_md *ctx, const struct hg_policy
 	if (may_count_as_seen(policy, headers) && !packet->follows_first)
 		packet->cache.sighting = came_back(headers);
 
-	const struct decision decision = apply_each(ctx, policy, packet, rules, counters);
+	const struct decision decision =
+		protect(ctx, policy, packet, apply_each(ctx, policy, packet, rules, counters));
 
 	if (unlikely(headers->traits & HG_TRAIT_FRAGMENT) && !packet->follows_first)
 		remember_fragment(ctx, packet, decision.verdict, decision.reason);

@@ -131,7 +131,8 @@ HG_INLINE bool take_fast_path(struct xdp_md *ctx, const struct packet *packet,
 	const struct hg_policy *policy = policy_at(packet->policy);
 	const struct hg_headers *headers = &packet->headers;
 
-	if (unlikely(may_be_exempt(headers)) || unlikely(may_count_as_seen(policy, headers)))
+	if (unlikely(may_be_exempt(headers) | policy->protect) ||
+	    unlikely(may_count_as_seen(policy, headers)))
 		return false;
 
 	const __u64 rules = hg_candidate_rules(policy->matchers, headers);

@@ -15,6 +15,7 @@
 #include "abi/globals.h"
 #include "abi/ingress.h"
 #include "abi/policy.h"
+#include "abi/protect.h"
 #include "abi/quota.h"
 #include "abi/reasons.h"
 #include "abi/replies.h"

@@ -158,7 +158,7 @@ HG_INLINE enum hg_action_result prepare_cookie(struct xdp_md *ctx, const struct 
 HG_INLINE enum hg_action_result syncookie_validate(struct xdp_md *ctx,
 						   const struct hg_headers *headers)
 {
-	if (came_back(headers)) {
+	if (is_seen(came_back(headers))) {
 		note_syn_repeated(headers);
 		return HG_ACTION_QUEUED;
 	}

@@ -10,8 +10,8 @@
 #include "action/cookie_check.h"
 #include "connection/blind.h"
 #include "connection/quic.h"
+#include "protect/unreachable.h"
 
-#define WELL_KNOWN_PORTS 1024
 #define FIRST_EPHEMERAL_PORT 32768
 #define NTP_PORT 123
 
@@ -53,6 +53,8 @@ VERIFIED_ALONE int follow_segment(struct __sk_buff *skb, const struct hg_headers
 
 	if (flags & (TCP_SYN | TCP_RST)) {
 		erase_note(NOTE_UNANSWERED, flow, 0);
+		if ((flags & (TCP_SYN | TCP_ACK)) == (TCP_SYN | TCP_ACK))
+			note_open_service(HG_BUDGET_TCP + headers->source_port);
 		if (state != NO_CONNECTION)
 			remove_connection(flow);
 	} else if (state >= HG_FLOW_LINGERING ||
@@ -132,7 +134,10 @@ VERIFIED_ALONE int follow_datagram(struct __sk_buff *skb, const struct hg_header
 		note(NOTE_REQUEST, flow, 0);
 		return 0;
 	}
-	keep_connection(flow, state == NO_CONNECTION ? HG_FLOW_ANSWERED : state);
+	note_open_service(HG_BUDGET_UDP + headers->source_port);
+	/* Some servers answer even junk, and that must not make a reflection a conversation. */
+	if (!is_amplifier(headers->port) || headers->port == headers->source_port)
+		keep_connection(flow, state == NO_CONNECTION ? HG_FLOW_ANSWERED : state);
 	return follow_quic(skb, payload_offset(headers), flow);
 }
 
@@ -214,13 +219,27 @@ HG_INLINE bool parse_outgoing(struct __sk_buff *skb, struct hg_headers *headers)
 	return true;
 }
 
+VERIFIED_ALONE int follow_error(struct __sk_buff *skb)
+{
+	__be16 type = 0;
+	const __u32 offset = skip_link_header(skb, &type);
+
+	if (!policy_at(policies.active)->protect)
+		return 0;
+	if (type == bpf_htons(ETH_P_IP))
+		return note_ipv4_unreachable(skb, offset);
+	return type == bpf_htons(ETH_P_IPV6) ? note_ipv6_unreachable(skb, offset) : 0;
+}
+
 SEC("tc")
 int headgate_egress(struct __sk_buff *skb)
 {
 	struct hg_headers headers = {};
 
-	if (!parse_outgoing(skb, &headers))
+	if (!parse_outgoing(skb, &headers)) {
+		follow_error(skb);
 		return TC_ACT_UNSPEC;
+	}
 	note_sender(&headers);
 	watch_for_cookies(skb, &headers);
 	if (headers.protocol == IPPROTO_TCP)

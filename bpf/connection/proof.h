@@ -15,6 +15,7 @@
 #include "connection/blind.h"
 #include "connection/quic.h"
 #include "connection/socket.h"
+#include "protect/services.h"
 
 HG_INLINE bool may_be_connected(const struct hg_headers *headers)
 {
@@ -72,13 +73,17 @@ VERIFIED_ALONE int prove_segment(struct xdp_md *ctx, const struct hg_headers *he
 			socket_state(ctx, headers);
 
 	/* The next segment may come before the stack has made a socket of this one. */
-	if (state == COOKIE_ACCEPTED)
+	if (state == COOKIE_ACCEPTED) {
 		keep_connection(flow, HG_FLOW_OPEN);
+		credit_service(headers, flow);
+	}
 	if (state == COOKIE_ACCEPTED || (AFTER_HANDSHAKE >> (state & 31) & 1))
 		return PROOF_OF_HANDSHAKE;
 	if (known == HG_FLOW_DOUBTFUL ||
 	    (acknowledges && follows_unseen_answer(headers, flow, bpf_ntohl(numbers.own)))) {
 		keep_connection(flow, HG_FLOW_DOUBTFUL);
+		if (known != HG_FLOW_DOUBTFUL)
+			credit_service(headers, flow);
 		return PROOF_OF_REQUEST;
 	}
 	return state == BPF_TCP_SYN_SENT ? PROOF_OF_REQUEST : PROOF_NONE;
@@ -106,6 +111,7 @@ VERIFIED_ALONE int prove_datagram(struct xdp_md *ctx, const struct hg_headers *h
 	read_incoming_ids(ctx, payload_offset(headers), &ids);
 	if (ids.destination && is_noted(NOTE_CHALLENGE, flow, ids.destination, CHALLENGE_LASTS)) {
 		keep_connection(flow, HG_FLOW_LINGERING);
+		credit_service(headers, flow);
 		return PROOF_OF_HANDSHAKE;
 	}
 	if (state != NO_CONNECTION)

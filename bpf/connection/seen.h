@@ -10,11 +10,26 @@
 #include "limit/seen_key.h"
 
 enum sighting {
-	SIGHTING_FIRST,	   /* Its like has not come before, or only just now. */
+	SIGHTING_UNASKED,
+	SIGHTING_FIRST,	 /* Its like has not come before. */
+	SIGHTING_EARLY,	 /* Its like came only just now. */
+	SIGHTING_SERVED, /* `protect` has let its source in at this port, while there was no flood.
+			  */
+
+	/* The rest count as seen. */
 	SIGHTING_REPEAT,   /* Its like came a moment ago. */
 	SIGHTING_FAMILIAR, /* Its source has come back to this port before. */
 	SIGHTING_UNSURE,   /* There was no room to remember, so it may be a repeat. */
 };
+
+HG_INLINE bool is_seen(enum sighting sighting)
+{
+	return sighting >= SIGHTING_REPEAT;
+}
+
+/* The state of a source that was served once. Its time is an hour early, so that it evicts nobody.
+ */
+#define SERVED_ONCE 1
 
 /* A first packet's time is in steps of 8 ms, and wraps after 137 s. */
 #define SEEN_STEP_SHIFT 23
@@ -101,7 +116,7 @@ VERIFIED_ALONE int sight(__u64 key, __u64 now_ns)
 		if (likely((held ^ entry) > SEEN_TIME_MASK) || i >= ring_position(head, now_s))
 			continue;
 		if (age_in_steps(held, entry) < (int)SEEN_AFTER_STEPS)
-			return was_full ? SIGHTING_UNSURE : SIGHTING_FIRST;
+			return was_full ? SIGHTING_UNSURE : SIGHTING_EARLY;
 		if (age_in_steps(held, entry) <= (int)SEEN_LASTS_STEPS)
 			return SIGHTING_REPEAT;
 	}
@@ -124,14 +139,20 @@ HG_INLINE bool repeats_its_ports(const struct hg_headers *headers)
 	       (headers->protocol == IPPROTO_UDP && (headers->traits & HG_TRAIT_NEW));
 }
 
-/* Records the packet, and returns an enum sighting, which is nonzero if the packet is seen. */
+HG_INLINE __u64 key_of_visit(const struct hg_headers *headers)
+{
+	const union hg_address source = hg_returning_key(headers->address_kind, &headers->source);
+
+	return hg_visit_key(&globals.seed, &source, headers->protocol, headers->port);
+}
+
+/* Records the packet, and returns an enum sighting. */
 VERIFIED_ALONE int came_back(const struct hg_headers *headers)
 {
 	if (!headers)
 		return SIGHTING_UNSURE;
 
-	const union hg_address source = hg_returning_key(headers->address_kind, &headers->source);
-	const __u64 visit = hg_visit_key(&globals.seed, &source, headers->protocol, headers->port);
+	const __u64 visit = key_of_visit(headers);
 	union hg_seen_line *line = seen_line(hg_came_back_line_of(visit, constants.sources));
 
 	if (!line)
@@ -139,7 +160,8 @@ VERIFIED_ALONE int came_back(const struct hg_headers *headers)
 
 	const __u64 now_ns = coarse_time_ns();
 	const __u32 now_s = now_ns >> HG_FLOW_TIME_SHIFT;
-	const __u32 until_s = hg_timed_until_s(hg_timed_get(&line->came_back, visit));
+	const __u64 entry = hg_timed_get(&line->came_back, visit);
+	const __u32 until_s = hg_timed_until_s(entry);
 
 	if (until_s > now_s + CAME_BACK_LASTS_S)
 		return SIGHTING_FAMILIAR;
@@ -153,7 +175,26 @@ VERIFIED_ALONE int came_back(const struct hg_headers *headers)
 
 	if (sighting == SIGHTING_REPEAT && remember_visit(&line->came_back, visit, now_s))
 		count_insert(HG_OPTIONAL_SEEN);
+	if (sighting < SIGHTING_SERVED && hg_timed_state(entry) == SERVED_ONCE &&
+	    until_s + CAME_BACK_LASTS_S >= now_s)
+		return SIGHTING_SERVED;
 	return sighting;
+}
+
+VERIFIED_ALONE int remember_served(const struct hg_headers *headers)
+{
+	const __u64 visit = headers ? key_of_visit(headers) : 0;
+	union hg_seen_line *line = seen_line(hg_came_back_line_of(visit, constants.sources));
+	const __u32 now_s = flow_time_s();
+
+	if (!line || hg_timed_until_s(hg_timed_get(&line->came_back, visit)) >= now_s)
+		return 0;
+#pragma unroll
+	for (int way = 0; way < HG_TIMED_WAYS; way++)
+		if (hg_timed_until_s(READ_ONCE(line->came_back.ways[way])) <= now_s)
+			return hg_timed_try_put(&line->came_back,
+						hg_timed_entry(visit, SERVED_ONCE, now_s));
+	return 0;
 }
 
 /*

@@ -11,23 +11,29 @@
 /* This is no state of the kernel's: the packet carries a cookie that its listener accepts. */
 #define COOKIE_ACCEPTED 31
 
+/* Returns the size that the lookup helpers take for it. */
+HG_INLINE __u32 fill_tuple(struct bpf_sock_tuple *tuple, const struct hg_headers *headers)
+{
+	if (headers->family == HG_IPV4) {
+		tuple->ipv4.saddr = headers->source.words[0];
+		tuple->ipv4.daddr = headers->destination.words[0];
+		tuple->ipv4.sport = bpf_htons(headers->source_port);
+		tuple->ipv4.dport = bpf_htons(headers->port);
+		return sizeof(tuple->ipv4);
+	}
+	__builtin_memcpy(tuple->ipv6.saddr, &headers->source, sizeof(headers->source));
+	__builtin_memcpy(tuple->ipv6.daddr, &headers->destination, sizeof(headers->destination));
+	tuple->ipv6.sport = bpf_htons(headers->source_port);
+	tuple->ipv6.dport = bpf_htons(headers->port);
+	return sizeof(tuple->ipv6);
+}
+
 /* An unknown tuple finds the port's listener. The caller releases the socket. */
 HG_INLINE struct bpf_sock *look_up_socket(struct xdp_md *ctx, const struct hg_headers *headers)
 {
 	struct bpf_sock_tuple tuple = {};
 
-	if (headers->family == HG_IPV4) {
-		tuple.ipv4.saddr = headers->source.words[0];
-		tuple.ipv4.daddr = headers->destination.words[0];
-		tuple.ipv4.sport = bpf_htons(headers->source_port);
-		tuple.ipv4.dport = bpf_htons(headers->port);
-		return bpf_skc_lookup_tcp(ctx, &tuple, sizeof(tuple.ipv4), BPF_F_CURRENT_NETNS, 0);
-	}
-	__builtin_memcpy(tuple.ipv6.saddr, &headers->source, sizeof(headers->source));
-	__builtin_memcpy(tuple.ipv6.daddr, &headers->destination, sizeof(headers->destination));
-	tuple.ipv6.sport = bpf_htons(headers->source_port);
-	tuple.ipv6.dport = bpf_htons(headers->port);
-	return bpf_skc_lookup_tcp(ctx, &tuple, sizeof(tuple.ipv6), BPF_F_CURRENT_NETNS, 0);
+	return bpf_skc_lookup_tcp(ctx, &tuple, fill_tuple(&tuple, headers), BPF_F_CURRENT_NETNS, 0);
 }
 
 /* Copies a TCP packet's headers to scratch. Returns NULL if it cannot. */

@@ -17,15 +17,20 @@
 
 #define NO_CONNECTION (-1)
 
+#define WELL_KNOWN_PORTS 1024
+
 /* kind / 16 is the area of the table (enum hg_note_area) that holds such notes. */
 enum note_kind {
 	/* A datagram that nobody asked for has passed. */
 	NOTE_ARRIVAL = HG_NOTES_OF_ARRIVALS * 16,
 	NOTE_SENDERS_ID, /* Its sender already knew this QUIC connection ID. */
 	NOTE_UNANSWERED, /* A SYN has passed. The value is the sequence number that follows it. */
+	NOTE_CHARGED,	 /* The flow has taken a token of `protect`. */
+	NOTE_FRAGMENTS,	 /* A known source sends fragments to this address. */
 
 	/* This side has sent a number that no forger can know. */
 	NOTE_CHALLENGE = HG_NOTES_OF_CHALLENGES * 16,
+	NOTE_UNREACHABLE, /* This side has told a source that a UDP port is closed. */
 
 	/* This side has sent the flow's first datagram. */
 	NOTE_REQUEST = HG_NOTES_OF_THIS_SIDE * 16,

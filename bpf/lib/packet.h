@@ -17,7 +17,7 @@ struct packet_cache {
 	__u16 source_class; /* in the table of `from` lists; matching_rules() sets it */
 	__u8 trust;	    /* enum hg_cover */
 	__u8 proof;	    /* enum proof */
-	__u8 sighting;	    /* enum sighting; apply_rules() sets it if a rule may ask */
+	__u8 sighting;	    /* enum sighting */
 };
 
 struct packet {

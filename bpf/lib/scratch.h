@@ -135,6 +135,21 @@ struct {
 	__type(value, struct sent_cookie);
 } sent_cookies SEC(".maps");
 
+/* What one CPU has counted at a budget of `protect`, and not yet reported; see protect/watch.h. */
+struct tally {
+	__u32 budget_id, period;
+	__u32 counts[HG_TALLIES];
+};
+
+#define TALLIES 256
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, TALLIES);
+	__type(key, __u32);
+	__type(value, struct tally);
+} tallies SEC(".maps");
+
 #define BATCH_PACKETS 16
 #define BATCH_QUEUED_WORDS 16
 

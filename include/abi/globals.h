@@ -28,6 +28,7 @@ enum hg_optional_table {
 	HG_OPTIONAL_OFFENCES,
 	HG_OPTIONAL_NOTES,
 	HG_OPTIONAL_SEEN,
+	HG_OPTIONAL_PROTECT,
 	HG_OPTIONAL_TABLES,
 };
 
@@ -49,6 +50,7 @@ struct hg_globals {
 	__u32 any_lacks_ethernet; /* of the interfaces */
 	__u64 active_member;	  /* see struct hg_member */
 	__u32 blind_until_s;	  /* Replies have lately left unseen; see bpf/connection/blind.h. */
+	__u32 delivers_only_locally; /* Nothing routes, bridges or translates what arrives. */
 
 	struct hg_fleet fleet __attribute__((aligned(64)));
 

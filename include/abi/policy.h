@@ -170,6 +170,9 @@ struct hg_policy {
 	struct hg_tunnel tunnels[HG_MAX_TUNNELS];
 	__u8 tunnels_by_source_class[HG_MAX_CLASSES]; /* a bit for each that believes the class */
 	__u64 rules_sparing_seen;
+	__u32 floor_per_s,
+		floor_cost_ns; /* of `protect`; a packet costs one second over the floor */
+	__u8 protect;	       /* enum hg_protect_mode */
 };
 
 /* Each policy has its own targets, so they change with the rules in one store. */

@@ -2,17 +2,18 @@
 /* Why a packet got its verdict, where no rule decided: the enum, the CLI's words, metric labels. */
 #pragma once
 
-#define HG_REASONS(X)             \
-	X(NOT_IP, "not-ip")       \
-	X(MALFORMED, "malformed") \
-	X(ESSENTIAL, "essential") \
-	X(ALLOW, "allow")         \
-	X(DENY, "deny")           \
-	X(BAN, "ban")             \
-	X(PAUSED, "paused")       \
-	X(ADMITTED, "admitted")   \
-	X(UNMATCHED, "unmatched") \
-	X(TABLE_FULL, "table-full")
+#define HG_REASONS(X)               \
+	X(NOT_IP, "not-ip")         \
+	X(MALFORMED, "malformed")   \
+	X(ESSENTIAL, "essential")   \
+	X(ALLOW, "allow")           \
+	X(DENY, "deny")             \
+	X(BAN, "ban")               \
+	X(PAUSED, "paused")         \
+	X(ADMITTED, "admitted")     \
+	X(UNMATCHED, "unmatched")   \
+	X(TABLE_FULL, "table-full") \
+	X(PROTECT, "(protect)")
 
 /* Those after HG_DROP are the actions, which send the packet or an answer somewhere. */
 #define HG_VERDICTS(X)          \
@@ -39,7 +40,7 @@ enum hg_verdict {
 static inline enum hg_verdict hg_verdict_for(enum hg_reason reason)
 {
 	return reason == HG_REASON_MALFORMED || reason == HG_REASON_DENY ||
-			       reason == HG_REASON_BAN ?
+			       reason == HG_REASON_BAN || reason == HG_REASON_PROTECT ?
 		       HG_DROP :
 		       HG_PASS;
 }

@@ -12,6 +12,7 @@
 #include "kernel/hooks/pinned_link.h"
 #include "kernel/maps/connections.h"
 #include "net/conntrack.h"
+#include "net/delivery.h"
 
 /* Nothing reports that someone has removed the filter. */
 #define REFRESH_NS (2 * NS_PER_S)
@@ -46,7 +47,7 @@ struct connections {
 
 static bool is_needed(const struct connections *connections)
 {
-	return config_any_rule(connections->rules->ruleset->config, rule_follows_connections);
+	return config_follows_connections(connections->rules->ruleset->config);
 }
 
 static bool is_other_exit(const struct neighbourhood *routes, int index)
@@ -106,6 +107,8 @@ static int attach(struct connections *connections, struct error *err)
 	const struct dataplane *dataplane = connections->dataplane;
 	CLEANUP(interfaces) struct interfaces all = { 0 };
 	int first_rc = interfaces_read(&all, err), least_hold = EGRESS_LINK;
+	bool is_local = connections->rules->ruleset->config->protect.mode &&
+			!connections->rules->ruleset->config->tunnel_count;
 	struct error later;
 
 	connections->may_be_attached = true;
@@ -121,6 +124,7 @@ static int attach(struct connections *connections, struct error *err)
 
 		connections->has_missed_traffic |= hold > 0 && !was_attached;
 		first_rc = first_rc ?: MIN(hold, 0);
+		is_local = is_local && delivers_only_locally(&all, interface);
 		least_hold = MIN(least_hold, hold);
 		if (hold == EGRESS_BEHIND)
 			memcpy(connections->behind, interface->name, IF_NAMESIZE);
@@ -128,6 +132,8 @@ static int attach(struct connections *connections, struct error *err)
 	for_each_interface(interface, &all)
 		if (interface->is_ethernet && is_other_exit(&connections->routes, interface->index))
 			egress_attach(dataplane, interface, &later);
+	if (dataplane->globals->delivers_only_locally != is_local)
+		dataplane->globals->delivers_only_locally = is_local;
 	publish_hold(dataplane->globals, first_rc ? EGRESS_ABSENT : least_hold);
 	return first_rc;
 }
@@ -237,7 +243,7 @@ static void on_timer(evutil_socket_t fd, short what, void *connections)
 int connections_prepare(struct connections *connections, const struct config *config,
 			struct error *err)
 {
-	if (is_needed(connections) || !config_any_rule(config, rule_follows_connections))
+	if (is_needed(connections) || !config_follows_connections(config))
 		return 0;
 	return attach(connections, err);
 }

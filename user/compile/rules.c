@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "config/algorithm.h"
 #include "compile/fit.h"
 #include "compile/tiers.h"
@@ -224,7 +225,10 @@ uint64_t compile_rules(const struct config *config, const struct prefix_table *s
 	policy->rule_count = config->rule_count;
 	policy->next_bucket_id = previous->next_bucket_id;
 	policy->observe = succession->observe;
-	policy->notes = 0;
+	policy->protect = config->protect.mode;
+	policy->floor_per_s = protect_floor_per_s(&config->protect);
+	policy->floor_cost_ns = NS_PER_S / policy->floor_per_s;
+	policy->notes = policy->protect ? HG_NOTES_RETURNING | HG_NOTES_DATAGRAMS : 0;
 	policy->rules_sparing_seen = 0;
 
 	for (size_t i = 0; i < config->rule_count; i++) {

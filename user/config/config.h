@@ -16,6 +16,7 @@
 #include <sys/socket.h>
 
 #include "abi/policy.h"
+#include "abi/protect.h"
 #include "base/memory.h"
 #include "config/fleet_config.h"
 #include "prefix/list.h"
@@ -170,6 +171,11 @@ struct feed {
 	size_t start, count;
 };
 
+struct protect_config {
+	struct limit floor; /* Its count is 0 for the default. */
+	enum hg_protect_mode mode;
+};
+
 struct config {
 	char *path; /* NULL for the built-in rules */
 	char interfaces[HG_MAX_INTERFACES][IF_NAMESIZE];
@@ -182,6 +188,8 @@ struct config {
 	char *api_group;	 /* `api: {group:}` may use the whole API; or NULL */
 	char *api_gateway_group; /* `api: {gateway_group:}` may ban and trust; or NULL */
 	struct responder_tls responder_tls;
+	struct protect_config protect;
+	bool observe;
 	bool sampling_off, history_off;
 	uint64_t history_ns; /* 0 for the default; see config_history_ns() */
 
@@ -279,6 +287,14 @@ static inline bool rule_follows_connections(const struct rule *rule)
 {
 	return (rule->spare & (SPARE_ESTABLISHED | SPARE_RETURNING)) || rule_sends_cookies(rule);
 }
+
+static inline bool config_follows_connections(const struct config *config)
+{
+	return config->protect.mode || config_any_rule(config, rule_follows_connections);
+}
+
+const char *protect_mode_text(enum hg_protect_mode mode);
+uint32_t protect_floor_per_s(const struct protect_config *protect);
 
 static inline bool match_has_protocol(const struct match *match, uint8_t protocol)
 {

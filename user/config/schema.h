@@ -135,7 +135,9 @@ write_fn write_string;	   /* const char *, left out if it is NULL */
 write_fn write_characters; /* char[], left out if it is empty */
 read_fn read_duration;	   /* uint64_t, in ns */
 write_fn write_duration;
-read_fn read_path;	       /* const char *, made absolute */
+read_fn read_path;    /* const char *, made absolute */
+read_fn read_protect; /* struct protect_config */
+write_fn write_protect;
 read_fn read_rate, read_burst; /* struct limit */
 write_fn write_rate, write_burst;
 read_fn read_spans; /* struct spans */

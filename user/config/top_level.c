@@ -18,6 +18,7 @@
  * handshake sends several Initial packets.
  */
 static const char builtin_rules[] =
+	"protect: on\n"
 	"rules:\n"
 	"- {name: new-tcp, match: {proto: tcp, new: true}, rate: 200/s, burst: 1000}\n"
 	"- {name: new-quic, match: {proto: udp, new: true}, rate: 400/s, burst: 2000}\n"
@@ -195,14 +196,27 @@ static int write_libxdp(struct writer *writer, const void *config)
 	return write_mapping(writer, libxdp_keys, config, LAYOUT_INLINE);
 }
 
-static int read_sampling(struct reader *reader, const struct node *value, void *off)
+static int read_switch(struct reader *reader, const struct node *value, void *is_on)
 {
 	unsigned int on;
 
 	if (keyword_parse(boolean_keywords, "value", value->text, &on, reader->err))
 		return fail_value(reader, value, "`on` or `off`");
-	*(bool *)off = !on;
+	*(bool *)is_on = on;
 	return 0;
+}
+
+static int write_observe(struct writer *writer, const void *is_on)
+{
+	return *(const bool *)is_on ? write_text(writer, "on") : 0;
+}
+
+static int read_sampling(struct reader *reader, const struct node *value, void *off)
+{
+	const int rc = read_switch(reader, value, off);
+
+	*(bool *)off = !*(bool *)off;
+	return rc;
 }
 
 static int write_sampling(struct writer *writer, const void *off)
@@ -250,6 +264,8 @@ const struct key config_keys[] = {
 	{ "tunnels", read_tunnels, write_tunnels, WHOLE },
 	{ "responder", read_responder, write_responder, WHOLE },
 	{ "fleet", read_fleet, write_fleet, WHOLE },
+	{ "protect", read_protect, write_protect, FIELD(config, protect) },
+	{ "observe", read_switch, write_observe, FIELD(config, observe) },
 	{ "rules", read_rules, write_rules, WHOLE, .example = "[{name: web, rate: 100/s}]" },
 	{ 0 },
 };
@@ -362,7 +378,9 @@ int config_exact_text(const struct config *config, char **out, struct error *err
 
 struct text config_rules_digest(const struct config *config)
 {
-	const struct config rules = { .rules = config->rules, .rule_count = config->rule_count };
+	const struct config rules = { .rules = config->rules,
+				      .rule_count = config->rule_count,
+				      .protect = config->protect };
 	CLEANUP(free) char *text = config_text(&rules);
 	unsigned char digest[SHA256_DIGEST_LENGTH];
 

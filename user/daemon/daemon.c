@@ -110,8 +110,9 @@ static void log_ready(const struct daemon *daemon)
 	if (realtime_warning())
 		log_warning("%s", realtime_warning());
 	log_info("ready: %s %zu rule%s from %s",
-		 daemon->options->observe ? "only observing" : "enforcing", rule_count,
-		 rule_count == 1 ? "" : "s", daemon->rules.file->path ?: "the built-in set");
+		 dataplane_policy(daemon->dataplane)->observe ? "only observing" : "enforcing",
+		 rule_count, rule_count == 1 ? "" : "s",
+		 daemon->rules.file->path ?: "the built-in set");
 }
 
 static int leave(const struct daemon *daemon, struct error *err)

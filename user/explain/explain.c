@@ -16,6 +16,7 @@
 #include "kernel/counters.h"
 #include "kernel/maps/auto_bans.h"
 #include "kernel/maps/inspect.h"
+#include "status/from_kernel.h"
 
 /* A port scanner comes back to thousands. */
 #define MAX_SHOWN_VISITS 16
@@ -347,6 +348,7 @@ void explain_address(const struct explainer *explainer, const struct flow *flow,
 		.deny = find_entry(config->deny, address),
 		.ban = find_ban_trust(query, KIND_BAN),
 		.trust = find_ban_trust(query, KIND_TRUST),
+		.protect = status_protect_read(dataplane),
 		/* The array must never move, because requests to Redis point into it. */
 		.rules = xcalloc(config->rule_count + 1, sizeof(struct explained_rule)),
 		.rule_count = config->rule_count,

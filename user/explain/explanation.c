@@ -103,6 +103,7 @@ static void explanation_members(struct codec *codec, void *object)
 	codec_object(codec, "trust", &facts->trust, ban_trust_members, NULL_IF_EMPTY);
 	codec_object(codec, "returning", &facts->returning, time_left_members, NULL_IF_EMPTY);
 	codec_array(codec, "seen", &facts->seen, &facts->seen_count, visit_members, OMIT_IF_EMPTY);
+	codec_object(codec, "protect", &facts->protect, status_protect_members, OMIT_IF_EMPTY);
 	codec_array(codec, "rules", &facts->rules, &facts->rule_count, rule_members, REQUIRED);
 	codec_string(codec, "verdict", &facts->verdict, REQUIRED);
 	codec_string(codec, "reason", &facts->reason, REQUIRED);

@@ -86,7 +86,8 @@ struct explanation {
 
 	struct explained_visit *seen;
 	size_t seen_count;
-	struct explained_rule *rules; /* all of them, in the file's order */
+	struct status_protect *protect; /* NULL while it is off */
+	struct explained_rule *rules;	/* all of them, in the file's order */
 	size_t rule_count;
 
 	/* explain_conclude() derives these from the facts above. */

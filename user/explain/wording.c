@@ -227,6 +227,41 @@ static char *describe_drops(const struct explanation *facts)
 	return drops;
 }
 
+static bool is_seen_at(const struct explanation *facts, const char *service)
+{
+	for (size_t i = 0; i < facts->seen_count; i++)
+		if (!strcmp(facts->seen[i].service, service))
+			return true;
+	return false;
+}
+
+/* Adds to the answer of an address that passes what `protect` may do to it. */
+static void add_shedding(struct explanation *facts)
+{
+	const struct status_protect *protect = facts->protect;
+	const char *shed = NULL, *unknown_at = NULL;
+
+	for (size_t i = protect->service_count; i--;) {
+		const struct status_service *service = &protect->services[i];
+
+		if (strcmp(service->state, "shedding") != 0)
+			continue;
+		shed = service->name;
+		if (!facts->returning && !is_seen_at(facts, shed))
+			unknown_at = shed;
+	}
+	if (!shed)
+		return;
+
+	CLEANUP(free) char *answer = facts->answer;
+
+	facts->answer = xasprintf(
+		"%s. protect %s %s, %s", answer,
+		facts->observing || strcmp(protect->mode, "on") ? "would shed" : "is shedding",
+		unknown_at ?: shed,
+		unknown_at ? "where this address may need one retry" : "but knows this address");
+}
+
 void explain_conclude(struct explanation *facts)
 {
 	struct conclusion conclusion = conclude(facts);
@@ -251,4 +286,6 @@ void explain_conclude(struct explanation *facts)
 			xasprintf("%s %s%s %s", facts->address, only_observed ? UNDER_OBSERVE : "",
 				  conclusion.predicate, conclusion.cause);
 	free(conclusion.cause);
+	if (facts->protect && passes && !facts->pause && !facts->allow && !facts->trust)
+		add_shedding(facts);
 }

@@ -80,7 +80,8 @@ static void time_round(struct round *round)
 static bool can_meet_rules(const struct hg_sample *sample)
 {
 	return sample->reason >= HG_REASON_RULE || sample->reason == HG_REASON_ADMITTED ||
-	       sample->reason == HG_REASON_UNMATCHED || sample->reason == HG_REASON_TABLE_FULL ||
+	       sample->reason == HG_REASON_PROTECT || sample->reason == HG_REASON_UNMATCHED ||
+	       sample->reason == HG_REASON_TABLE_FULL ||
 	       (sample->reason == HG_REASON_PAUSED && sample_is_sound(sample));
 }
 

@@ -104,7 +104,7 @@ static void on_sample(const struct hg_sample *sample, void *argument)
 	const struct hg_rule *rule =
 		sample_rule(dataplane_policy(history->options.dataplane), sample);
 
-	if (!rule && sample->reason != HG_REASON_BAN)
+	if (!rule && sample->reason != HG_REASON_BAN && sample->reason != HG_REASON_PROTECT)
 		return;
 
 	struct refusal refusal = {

@@ -33,6 +33,11 @@ static bool looks_for_repeats(const struct rule *rule)
 	return (rule->spare & SPARE_SEEN) || rule_sends_cookies(rule);
 }
 
+static uint32_t count_one(uint32_t sources)
+{
+	return 1;
+}
+
 static uint32_t count_notes(uint32_t sources)
 {
 	return HG_NOTES;
@@ -52,25 +57,30 @@ static const struct table {
 	enum dataplane_map holder;
 	enum bpf_map_type type;
 	uint32_t flags, key_bytes, value_bytes;
-	bool (*is_needed_by)(const struct rule *rule);
+	bool (*is_needed_by)(const struct rule *rule); /* or NULL */
 	uint32_t sources_per_key; /* gives its capacity; 0 if it has none that users need know */
 	uint32_t (*array_size)(uint32_t sources); /* NULL for an LRU table */
+	bool serves_protect;
 } tables[HG_OPTIONAL_TABLES] = {
 	[HG_OPTIONAL_LOGS] = { "logs", "sliding logs", MAP_LOG_TABLE,
 			       LRU(struct hg_source_key, struct hg_log), keeps_logs,
-			       HG_SOURCES_PER_LOG },
+			       .sources_per_key = HG_SOURCES_PER_LOG },
 	[HG_OPTIONAL_RETURNING] = { "returning", "returning sources", MAP_RETURNING_TABLE,
-				    LRU(union hg_address, uint64_t), spares_returning, 1 },
+				    LRU(union hg_address, uint64_t), spares_returning, 1, NULL,
+				    true },
 	[HG_OPTIONAL_CONNECTIONS] = { "connections", "connections", MAP_CONNECTION_TABLE,
 				      LINES(struct hg_timed_set), rule_follows_connections, 1,
-				      hg_connection_sets },
+				      hg_connection_sets, true },
 	[HG_OPTIONAL_OFFENCES] = { "offences", "earlier bans", MAP_OFFENCE_TABLE,
 				   LRU(struct hg_source_key, struct hg_offence), escalates_bans,
-				   HG_SOURCES_PER_OFFENCE },
+				   .sources_per_key = HG_SOURCES_PER_OFFENCE },
 	[HG_OPTIONAL_NOTES] = { "notes", "handshakes and requests", MAP_NOTE_TABLE,
-				FLAT(0, uint64_t), rule_follows_connections, 0, count_notes },
+				FLAT(0, uint64_t), rule_follows_connections, 0, count_notes, true },
 	[HG_OPTIONAL_SEEN] = { "seen", "seen sources", MAP_SEEN_TABLE, LINES(union hg_seen_line),
-			       looks_for_repeats, 1, count_seen_lines },
+			       looks_for_repeats, 1, count_seen_lines, true },
+	[HG_OPTIONAL_PROTECT] = { "protect", "services", MAP_PROTECT_TABLE,
+				  FLAT(BPF_F_MMAPABLE, struct hg_protect), NULL, 0, count_one,
+				  true },
 };
 
 static uint32_t capacity_of(const struct table *table, uint32_t sources)
@@ -81,7 +91,8 @@ static uint32_t capacity_of(const struct table *table, uint32_t sources)
 /* Returns the table's size under @config, or 0 if no rule needs it. */
 static uint32_t entries_of(const struct table *table, const struct config *config)
 {
-	if (!config_any_rule(config, table->is_needed_by))
+	if (!(table->serves_protect && config->protect.mode) &&
+	    !(table->is_needed_by && config_any_rule(config, table->is_needed_by)))
 		return 0;
 	return table->array_size ? table->array_size(config->sources) :
 				   capacity_of(table, config->sources);

@@ -44,6 +44,8 @@ const struct part parts[MAP_COUNT] = {
 			     .companions = { "notes" } },
 	[MAP_SEEN_TABLE] = { "seen_table", "seen_table", HG_SEEN_VERSION, .needs = NEEDS(GLOBALS),
 			     .companions = { "seen" } },
+	[MAP_PROTECT_TABLE] = { "protect_table", "protect_table", HG_PROTECT_VERSION,
+				.companions = { "protect" } },
 	[MAP_OFFENCE_TABLE] = { "offence_table", "offence_table", HG_AUTO_BAN_AIDS_VERSION,
 				.needs = NEEDS(POLICIES), .companions = { "offences" } },
 	[MAP_GUARDED_PREFIXES] = { "guarded_prefixes", "guarded_prefixes", HG_AUTO_BAN_AIDS_VERSION,

@@ -203,7 +203,7 @@ uint64_t publish_commit(struct dataplane *dataplane, const struct ruleset *rules
 	struct succession succession = {
 		.previous = &policies->slots[old],
 		.now_ns = dataplane->pin_dir ? monotonic_ns() : dataplane->replay->now_ns,
-		.observe = observe,
+		.observe = observe || ruleset->config->observe,
 		.online_cpus = dataplane_online_cpus(dataplane),
 	};
 	uint64_t emptied = compile_rules(ruleset->config, &ruleset->tables[HG_TABLE_SOURCES],

@@ -296,7 +296,8 @@ struct tc_filters tc_filters_read(int index, uint32_t hook, uint32_t handle)
 	struct tc_filters filters = { .handle = handle };
 	struct error ignored;
 
-	rtnetlink_dump_once(RTM_GETTFILTER, &header, sizeof(header), on_filter, &filters, &ignored);
+	netlink_dump_once(NETLINK_ROUTE, RTM_GETTFILTER, &header, sizeof(header), on_filter,
+			  &filters, &ignored);
 	return filters;
 }
 

@@ -26,11 +26,11 @@ static bool clear_interrupted(struct nlmsghdr *message, int size)
 	return found;
 }
 
-int rtnetlink_dump_once(uint16_t type, const void *header, size_t header_size, mnl_cb_t on_message,
-			void *data, struct error *err)
+int netlink_dump_once(int protocol, uint16_t type, const void *header, size_t header_size,
+		      mnl_cb_t on_message, void *data, struct error *err)
 {
 	CLEANUP(mnl_socket_close)
-	struct mnl_socket *socket = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
+	struct mnl_socket *socket = mnl_socket_open2(protocol, SOCK_CLOEXEC);
 	CLEANUP(free) char *buffer = xcalloc(DUMP_BUFFER_BYTES, 1);
 	struct nlmsghdr *request = mnl_nlmsg_put_header(buffer);
 	bool interrupted = false;
@@ -60,7 +60,8 @@ int rtnetlink_dump(uint16_t type, size_t header_size, mnl_cb_t on_message, void 
 	int rc = 1;
 
 	for (int attempt = 0; rc > 0 && attempt < DUMP_ATTEMPTS; attempt++)
-		rc = rtnetlink_dump_once(type, NULL, header_size, on_message, data, err);
+		rc = netlink_dump_once(NETLINK_ROUTE, type, NULL, header_size, on_message, data,
+				       err);
 	return rc < 0 ? rc : 0;
 }
 

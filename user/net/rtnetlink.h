@@ -19,8 +19,8 @@ int rtnetlink_dump(uint16_t type, size_t header_size, mnl_cb_t on_message, void 
  * @header narrows the dump down, and may be NULL. Returns 0, a negative errno, or 1 if a concurrent
  * change may have hidden an object.
  */
-int rtnetlink_dump_once(uint16_t type, const void *header, size_t header_size, mnl_cb_t on_message,
-			void *data, struct error *err);
+int netlink_dump_once(int protocol, uint16_t type, const void *header, size_t header_size,
+		      mnl_cb_t on_message, void *data, struct error *err);
 
 /* Returns a non-blocking socket that hears a netlink @protocol's @groups, or -1 with errno set. */
 int netlink_watch_open(int protocol, uint32_t groups);

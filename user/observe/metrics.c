@@ -12,6 +12,7 @@
 #include "kernel/counters.h"
 #include "kernel/hooks/pinned_link.h"
 #include "kernel/maps/inspect.h"
+#include "kernel/maps/protect.h"
 #include "kernel/optional.h"
 
 #define RETRY_S 2
@@ -34,6 +35,9 @@ static bool can_occur(const struct hg_policy *policy, uint32_t reason, enum hg_v
 {
 	if (policy->observe)
 		return verdict == HG_PASS;
+	if (reason == HG_REASON_PROTECT)
+		return policy->protect &&
+		       verdict == (policy->protect == HG_PROTECT_ON ? HG_DROP : HG_PASS);
 	if (reason < HG_REASON_RULE)
 		return verdict == hg_verdict_for(reason);
 
@@ -122,7 +126,7 @@ static void write_optional_tables(struct evbuffer *out, const struct dataplane *
 			     "Room in the tables that exist only while a rule needs them.");
 
 	for (enum hg_optional_table i = 0; i < HG_OPTIONAL_TABLES; i++)
-		if (i != HG_OPTIONAL_NOTES)
+		if (i != HG_OPTIONAL_NOTES && i != HG_OPTIONAL_PROTECT)
 			*end++ = optional_table_use(dataplane, counters, i);
 	for (use = uses; use < end; use++)
 		metric_add(metric, use->capacity, "table", use->name);
@@ -130,6 +134,19 @@ static void write_optional_tables(struct evbuffer *out, const struct dataplane *
 			      "Entries made; a full table evicts the idlest.");
 	for (use = uses; use < end; use++)
 		metric_add(metric, use->inserts, "table", use->name);
+}
+
+static void write_protect(struct evbuffer *out, const struct dataplane *dataplane)
+{
+	const struct watched_services services = protect_services(dataplane);
+	struct metric metric =
+		metric_begin(out, "protect_service",
+			     "A service that protect sheds, has backed off from, or finds busy.");
+
+	for (size_t i = 0; i < services.count; i++)
+		metric_add(metric, 1, "service", services.items[i].name.s, "state",
+			   service_state_text(services.items[i].state));
+	free(services.items);
 }
 
 static void write_state(struct evbuffer *out, const struct dataplane *dataplane)
@@ -174,6 +191,7 @@ static void write_metrics(struct evbuffer *out, const struct metrics_options *op
 	write_tables(out, dataplane, &counters);
 	write_optional_tables(out, dataplane, &counters);
 	write_state(out, dataplane);
+	write_protect(out, dataplane);
 	options->write_modules(options->context, &counters, out);
 }
 

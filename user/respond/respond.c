@@ -49,7 +49,7 @@ static bool is_needed(const struct respond *respond, const struct config *config
 {
 	for (size_t i = 0; i < config->rule_count; i++)
 		if (config->rules[i].action == ACTION_RESPOND)
-			return !respond->rules->observe;
+			return !respond->rules->observe && !config->observe;
 	return false;
 }
 

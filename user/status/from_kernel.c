@@ -6,6 +6,7 @@
 #include "kernel/counters.h"
 #include "kernel/hooks/egress.h"
 #include "kernel/hooks/pinned_link.h"
+#include "kernel/maps/protect.h"
 #include "kernel/optional.h"
 #include "kernel/pins.h"
 #include "net/advice.h"
@@ -168,6 +169,29 @@ static void add_cookies(struct status *status, const struct hg_replies *replies,
 		add_cookie_trouble(status, replies, kind, now_ns);
 }
 
+struct status_protect *status_protect_read(const struct dataplane *dataplane)
+{
+	const struct hg_policy *policy = dataplane_policy(dataplane);
+
+	if (!policy->protect)
+		return NULL;
+
+	const struct watched_services watched = protect_services(dataplane);
+	struct status_protect *protect = xcalloc(1, sizeof(*protect));
+
+	protect->mode = xstrdup(protect_mode_text(policy->protect));
+	protect->floor_per_second = policy->floor_per_s;
+	for (size_t i = 0; i < watched.count; i++)
+		*array_append(protect->services, protect->service_count) = (struct status_service){
+			.name = xstrdup(watched.items[i].name.s),
+			.state = xstrdup(service_state_text(watched.items[i].state)),
+			.refused_per_second = watched.items[i].refused_per_s,
+			.passed_per_second = watched.items[i].passed_per_s,
+		};
+	free(watched.items);
+	return protect;
+}
+
 void status_from_kernel(struct status *status, const struct dataplane *dataplane,
 			const char *pin_dir)
 {
@@ -194,6 +218,7 @@ void status_from_kernel(struct status *status, const struct dataplane *dataplane
 			status_warning(
 				status,
 				"clients finish handshakes whose replies headgate does not see, so it spares their flows unproven; replies leave by another interface or another host, or a tc program takes them first");
+		status->protect = status_protect_read(dataplane);
 		add_tables(status, dataplane);
 		if (dataplane->replies)
 			add_cookies(status, dataplane->replies, now_ns);

@@ -11,3 +11,6 @@
  */
 void status_from_kernel(struct status *status, const struct dataplane *dataplane,
 			const char *pin_dir);
+
+/* Returns NULL while `protect` is off. */
+struct status_protect *status_protect_read(const struct dataplane *dataplane);

@@ -56,6 +56,26 @@ static void rule_members(struct codec *codec, void *object)
 	codec_string(codec, "summary", &rule->summary, REQUIRED);
 }
 
+static void service_members(struct codec *codec, void *object)
+{
+	struct status_service *service = object;
+
+	codec_string(codec, "service", &service->name, REQUIRED);
+	codec_string(codec, "state", &service->state, REQUIRED);
+	codec_count(codec, "refused_per_second", &service->refused_per_second, REQUIRED);
+	codec_count(codec, "passed_per_second", &service->passed_per_second, REQUIRED);
+}
+
+void status_protect_members(struct codec *codec, void *object)
+{
+	struct status_protect *protect = object;
+
+	codec_string(codec, "mode", &protect->mode, REQUIRED);
+	codec_count(codec, "floor_per_second", &protect->floor_per_second, REQUIRED);
+	codec_array(codec, "services", &protect->services, &protect->service_count, service_members,
+		    REQUIRED);
+}
+
 static void table_members(struct codec *codec, void *object)
 {
 	struct status_table *table = object;
@@ -197,6 +217,7 @@ static void status_members(struct codec *codec, void *object)
 	codec_strings(codec, "warnings", &status->warnings, ADDED_LATER);
 	codec_array(codec, "interfaces", &status->interfaces, &status->interface_count,
 		    interface_members, REQUIRED);
+	codec_object(codec, "protect", &status->protect, status_protect_members, OMIT_IF_EMPTY);
 	codec_array(codec, "rules", &status->rules, &status->rule_count, rule_members, REQUIRED);
 	if (status->paused)
 		codec_optional_integer(codec, "resume_in_seconds", &status->resume_in_seconds,

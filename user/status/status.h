@@ -26,6 +26,20 @@ struct status_rule {
 	char *summary;
 };
 
+/* A service that `protect` sheds, or at which far more than its floor passes. */
+struct status_service {
+	char *name;  /* such as "tcp/443" */
+	char *state; /* see service_state_text() */
+	uint64_t refused_per_second, passed_per_second;
+};
+
+struct status_protect {
+	char *mode; /* "on" or "observe" */
+	uint64_t floor_per_second;
+	struct status_service *services;
+	size_t service_count;
+};
+
 /* How full a table of per-source state is. Only the tables of buckets have the two counters. */
 struct status_table {
 	char *name;
@@ -114,6 +128,7 @@ struct status {
 	size_t interface_count;
 	struct status_rule *rules;
 	size_t rule_count;
+	struct status_protect *protect; /* NULL while it is off */
 	struct status_table *tables;
 	size_t table_count;
 	struct status_fleet *fleet; /* NULL if this host is in no fleet */
@@ -165,6 +180,8 @@ void status_added_rules_encode(const struct status_added_rules *rules, json_t *r
 int status_added_rules_decode(const json_t *reply, struct status_added_rules *rules,
 			      struct error *err);
 void cleanup_status_added_rules(struct status_added_rules *rules);
+
+void status_protect_members(struct codec *codec, void *object);
 
 /* Lists the members of a struct sync_health, for the results that contain one. */
 void sync_health_members(struct codec *codec, void *object);

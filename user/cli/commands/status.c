@@ -15,6 +15,8 @@
 
 #define PATIENCE_S 2
 
+#define MAX_SHOWN_SERVICES 10
+
 static struct text headline(const struct status *status)
 {
 	size_t unfiltered = 0;
@@ -85,6 +87,37 @@ static void render_fleet(const struct status_fleet *fleet)
 	if (fleet->unread_entries)
 		backlog = text_format(", behind by %" PRIu64 " entries", fleet->unread_entries);
 	render_sync_health("fleet", &fleet->sync, shards.s, backlog.s);
+}
+
+static void render_service(const struct status_service *service, bool refuses)
+{
+	const struct text passed = text_scaled((double)service->passed_per_second);
+
+	printf("%-10s %s: ", "protect", service->name);
+	if (!strcmp(service->state, "shedding"))
+		printf("under attack; %s %s packets/s\n", refuses ? "refusing" : "would refuse",
+		       text_scaled((double)service->refused_per_second).s);
+	else if (!strcmp(service->state, "backed-off"))
+		printf("backed off, since those it refused came back as real clients do\n");
+	else
+		printf("%s packets/s pass, which it cannot tell from real clients'\n", passed.s);
+}
+
+static void render_protect(const struct status_protect *protect, bool observing)
+{
+	bool lets_some_pass = false;
+
+	printf("%-10s %s, above %" PRIu64 " unproven packets/s for each service\n", "protect",
+	       protect->mode, protect->floor_per_second);
+	for (size_t i = 0; i < MIN(protect->service_count, MAX_SHOWN_SERVICES); i++) {
+		render_service(&protect->services[i], !observing && !strcmp(protect->mode, "on"));
+		lets_some_pass |= strcmp(protect->services[i].state, "shedding") != 0;
+	}
+	if (protect->service_count > MAX_SHOWN_SERVICES)
+		printf("%-10s and %zu more, which --json lists\n", "protect",
+		       protect->service_count - MAX_SHOWN_SERVICES);
+	if (lets_some_pass)
+		printf("%-10s if that is an attack, run `headgate suggest --live`\n", "protect");
 }
 
 static void render_rules(const struct status *status)
@@ -174,6 +207,8 @@ static void render_status(const struct status *status)
 	if (status->fleet)
 		render_fleet(status->fleet);
 	render_rules(status);
+	if (status->protect)
+		render_protect(status->protect, status->observing);
 	render_added_rules(&status->added_rules);
 	render_settings(&status->settings);
 	render_actions(status);

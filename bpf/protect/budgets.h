@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: MIT */
+/* Charges an unproven packet to the budgets of `protect`. */
+#pragma once
+
+#include "lib/pace.h"
+#include "protect/watch.h"
+
+/*
+ * Idle services may take this many floors together, so that a flood on one leaves room for the
+ * others. Once even that is too little, the flood is on all of them, and they get one floor.
+ */
+#define IDLE_FLOORS 4
+#define IDLE_BURST_NS (PACE_BURST_NS / 2)
+#define SHEDDING_EPOCHS 2
+
+#define SECOND_CHANCES_PER_FLOOR 4 /* It is this part of a floor. */
+#define SECOND_CHANCES_PER_SOURCE_PER_S 5
+
+enum charged {
+	REFUSED,
+	CHARGED,
+	CHARGED_WHILE_CALM, /* Nine tenths of the budget are left, so no flood has begun. */
+};
+
+HG_INLINE __u64 debt_ns(const __u64 *full_ns, __u64 now_ns)
+{
+	return hg_max(READ_ONCE(*full_ns), now_ns) - now_ns;
+}
+
+HG_INLINE __u32 idle_budget_of(__u32 service)
+{
+	return HG_BUDGET_IDLE_TCP + service / HG_BUDGET_UDP;
+}
+
+HG_INLINE bool take_extra_token(struct hg_watch *watch, __u32 budget_id, __u64 now_ns)
+{
+	const __u32 epoch = epoch_of(now_ns), cost_ns = watch->extra_cost_ns;
+
+	if (watch->budget_id != budget_id || !hg_backs_off(watch, epoch) ||
+	    debt_ns(&watch->extra_full_ns, now_ns) + cost_ns > PACE_BURST_NS)
+		return false;
+	pace_spend_ns(&watch->extra_full_ns, now_ns, cost_ns);
+	watch->extra_used_epoch = epoch;
+	return true;
+}
+
+HG_INLINE enum charged refuse_at(struct hg_protect *state, __u32 budget_id, __u64 now_ns)
+{
+	if (unlikely(take_extra_token(watch_of(state, budget_id), budget_id, now_ns)))
+		return CHARGED;
+	count_at(budget_id, HG_TALLY_REFUSED, now_ns);
+	return REFUSED;
+}
+
+/* Returns an enum charged. A packet costs @cost_ns, which is one second over the floor. */
+VERIFIED_ALONE int charge_budget(__u32 budget_id, __u64 cost_ns, __u64 now_ns)
+{
+	struct hg_protect *state = protect_state();
+
+	if (!state)
+		return CHARGED;
+
+	struct hg_budget *budget = budget_at(state, budget_id);
+	__u64 owed_ns = debt_ns(&budget->full_ns, now_ns);
+
+	if (owed_ns + cost_ns > PACE_BURST_NS)
+		return refuse_at(state, budget_id, now_ns);
+	if (budget_id < HG_BUDGET_IDLE_TCP && !is_recent(budget->used_at, now_ns)) {
+		const __u32 idle_id = idle_budget_of(budget_id);
+		__u64 *idle_full_ns = &budget_at(state, idle_id)->full_ns;
+		const bool is_shedding = hg_is_within_epochs(
+			watch_of(state, idle_id)->refused_epoch, epoch_of(now_ns), SHEDDING_EPOCHS);
+		const __u64 idle_cost_ns = is_shedding ? cost_ns : cost_ns / IDLE_FLOORS;
+		const __u64 idle_owed_ns = debt_ns(idle_full_ns, now_ns);
+
+		if (idle_owed_ns + idle_cost_ns > IDLE_BURST_NS)
+			return refuse_at(state, idle_id, now_ns);
+		pace_spend_ns(idle_full_ns, now_ns, idle_cost_ns);
+		owed_ns = hg_max(owed_ns, idle_owed_ns * IDLE_FLOORS);
+	}
+	pace_spend_ns(&budget->full_ns, now_ns, cost_ns);
+	return owed_ns <= PACE_BURST_NS / 10 ? CHARGED_WHILE_CALM : CHARGED;
+}
+
+/*
+ * Lets a few packets of each source through although they look like junk. If the server answers
+ * one, its flow is no longer taken for junk. Half of the budget is kept for a flow's first repeat.
+ */
+VERIFIED_ALONE int gets_second_chance(const struct hg_headers *headers, __u32 is_first_repeat,
+				      __u64 cost_ns, __u64 now_ns)
+{
+	struct hg_protect *state = protect_state();
+
+	if (!state || !headers)
+		return true;
+
+	const union hg_address source = hg_returning_key(headers->address_kind, &headers->source);
+	__u64 *all_full_ns = &state->budgets[HG_BUDGET_SECOND_CHANCE].full_ns;
+	__u64 *source_full_ns =
+		&state->second_chance_full_ns[hg_source_hash(&globals.seed, 0, 0, &source) %
+					      HG_SECOND_CHANCE_SLOTS];
+
+	cost_ns *= SECOND_CHANCES_PER_FLOOR;
+	if (debt_ns(all_full_ns, now_ns) + cost_ns > PACE_BURST_NS / (is_first_repeat ? 1 : 2) ||
+	    !pace_has_room(source_full_ns, now_ns, SECOND_CHANCES_PER_SOURCE_PER_S))
+		return false;
+	pace_spend_ns(all_full_ns, now_ns, cost_ns);
+	pace_spend(source_full_ns, now_ns, SECOND_CHANCES_PER_SOURCE_PER_S);
+	return true;
+}

@@ -1,0 +1,112 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The state of `protect`. Each budget admits a floor of unproven packets a second. A service is a
+ * protocol and port, on any address, so that a flood gains nothing by spreading over addresses.
+ */
+#pragma once
+
+#include "abi/address.h"
+
+#define HG_PROTECT_VERSION 3
+
+#define HG_DEFAULT_FLOOR_PER_S 5000
+#define HG_MIN_FLOOR_PER_S 10
+#define HG_MAX_FLOOR_PER_S 10000000
+
+enum hg_protect_mode {
+	HG_PROTECT_OFF,
+	HG_PROTECT_ON,
+	HG_PROTECT_OBSERVE,
+};
+
+/* The first three are each followed by a budget for every port or protocol number. */
+enum hg_budget_id {
+	HG_BUDGET_TCP = 0,
+	HG_BUDGET_UDP = 65536,
+	HG_BUDGET_PROTOCOL = 2 * 65536,
+
+	/* Services that no real client uses share these too, so spreading over ports gains nothing.
+	 */
+	HG_BUDGET_IDLE_TCP = HG_BUDGET_PROTOCOL + 256,
+	HG_BUDGET_IDLE_UDP,
+	HG_BUDGET_IDLE_PROTOCOLS,
+
+	HG_BUDGET_STRAYS,	 /* TCP segments of no connection */
+	HG_BUDGET_ORPHANS,	 /* later fragments of no datagram */
+	HG_BUDGET_SECOND_CHANCE, /* repeats that look like junk, but may be a real client's */
+	HG_BUDGETS,
+};
+
+/* The two ages are in units of 69 s, and wrap after 52 days. Each time is 0 for never. */
+#define HG_SERVICE_TIME_SHIFT 36
+
+struct hg_budget {
+	__u64 full_ns;	 /* when it is full again */
+	__u16 used_at;	 /* when a real client last used the service */
+	__u16 open_at;	 /* when it last showed that something listens */
+	__u16 checked_s; /* the second that @repeats is of */
+	__u16 repeats;	 /* of packets that came again, while it was not known to be open */
+};
+
+enum hg_tally {
+	HG_TALLY_REFUSED,
+	HG_TALLY_RETRIED, /* came again a moment after the first try */
+	HG_TALLY_PASSED,  /* without an open TCP or QUIC connection */
+	HG_TALLIES,
+};
+
+/* An epoch lasts 268 ms. */
+#define HG_EPOCH_SHIFT 28
+
+/* What has lately happened at a budget that refuses or is busy. It is kept for two more seconds. */
+struct hg_watch {
+	__u32 budget_id;
+	__u32 epoch;
+	__u32 counts[HG_TALLIES];      /* in @epoch */
+	__u32 last_counts[HG_TALLIES]; /* in the epoch before it */
+	__u32 refused_epoch;	       /* the last one with a refusal */
+
+	/* While it backs off, the service has a second budget. */
+	__u32 extra_cost_ns; /* or 0 */
+	__u64 extra_full_ns;
+	__u32 extra_since_epoch, extra_used_epoch;
+	__u32 unanswered_epochs; /* in a row, in which the refused did not retry */
+	__u32 unused;
+};
+
+#define HG_WATCH_LASTS_EPOCHS 8
+#define HG_WATCHES 1024
+#define HG_SECOND_CHANCE_SLOTS 4096
+
+struct hg_protect {
+	struct hg_watch watches[HG_WATCHES];
+	__u64 second_chance_full_ns[HG_SECOND_CHANCE_SLOTS]; /* by a digest of the source */
+	struct hg_budget budgets[HG_BUDGETS];
+};
+
+_Static_assert(sizeof(struct hg_watch) == 64 && sizeof(struct hg_budget) == 16, "pinned layout");
+
+/* The shared budgets have the first watches to themselves. */
+HG_INLINE __u32 hg_watch_index(__u32 budget_id)
+{
+	const __u32 shared = HG_BUDGETS - HG_BUDGET_IDLE_TCP;
+
+	return budget_id >= HG_BUDGET_IDLE_TCP ? budget_id - HG_BUDGET_IDLE_TCP :
+						 shared + budget_id % (HG_WATCHES - shared - 1);
+}
+
+/* Another CPU's epoch may be one ahead. */
+HG_INLINE bool hg_is_within_epochs(__u32 then, __u32 now, __u32 epochs)
+{
+	return now + 1 - then <= epochs + 1;
+}
+
+/* A crowd keeps its second budget while it uses it, and is put to the test again after ten minutes.
+ */
+HG_INLINE bool hg_backs_off(const struct hg_watch *watch, __u32 epoch)
+{
+	return watch->extra_cost_ns &&
+	       hg_is_within_epochs(watch->extra_used_epoch, epoch, HG_WATCH_LASTS_EPOCHS) &&
+	       hg_is_within_epochs(watch->extra_since_epoch, epoch,
+				   600000000000ULL >> HG_EPOCH_SHIFT);
+}

@@ -1,0 +1,292 @@
+# SPDX-License-Identifier: MIT
+"""`protect` sheds floods with no rule written, and leaves real traffic alone.
+
+Most tests replay a capture of both directions, so that they are exact. tests/scenarios has the
+same floods on real hosts.
+"""
+
+import collections
+import random
+import socket
+import time
+
+import pytest
+
+from harness.capture import SECOND
+from harness.packets import ACK, EDGE, RST, SOURCE, SYN, UDP, fragments, icmp, ip, quic, tcp, udp
+from harness.process import wait_until
+
+FLOOR = 50
+FLOOD_PER_S = 40 * FLOOR
+RULES = {"sources": 1024, "protect": {"floor": f"{FLOOR}/s"}, "rules": []}
+SERVED = ["--to", "198.18.0.0/24", "--to", "2001:db8:ffff::/64"]
+RTT_S = 0.05
+
+both_versions = pytest.mark.parametrize("version", [4, 6])
+
+
+class Capture:
+    """Collects labelled packets, and counts how many of each label pass."""
+
+    def __init__(self, version=4):
+        self.version, self.edge = version, EDGE[version]
+        self.rng, self.packets = random.Random(1), []
+
+    def stranger(self):
+        high, low = self.rng.randrange(0x100, 0x6000), self.rng.randrange(0x10000)
+        return (f"2001:db8:{high:x}:{low:x}::1" if self.version == 6 else
+                socket.inet_ntoa((high << 16 | low).to_bytes(4, "big")))
+
+    def port(self):
+        return self.rng.randrange(20000, 30000)
+
+    def add(self, at_s, label, *frames):
+        self.packets += [(int(at_s * SECOND), label, frame) for frame in frames]
+
+    def stream(self, label, make, per_s, start_s, end_s):
+        for number in range(int(per_s * (end_s - start_s))):
+            made = make(self)
+            self.add(start_s + number / per_s, label, *(made if isinstance(made, list) else [made]))
+
+    def connect(self, at_s, label, source, port=443, retry_after_s=None):
+        client = {"source_port": self.port()}
+        if retry_after_s:
+            self.add(at_s, "first try", tcp(source, port, **client))
+            at_s += retry_after_s
+        self.add(at_s, label, tcp(source, port, **client))
+        self.add(at_s, None, tcp(self.edge, client["source_port"], SYN | ACK, source_port=port,
+                                 to=source, sequence=700, acknowledged=2))
+        self.add(at_s + RTT_S, label, tcp(source, port, ACK, sequence=2, acknowledged=701, **client))
+
+    def ask(self, at_s, label, source, port=53):
+        source_port = self.port()
+        self.add(at_s, label, udp(source, port, source_port=source_port))
+        self.add(at_s, None, udp(self.edge, source_port, source_port=port, to=source))
+
+    def run(self, replay, rules=RULES):
+        packets = sorted(self.packets, key=lambda packet: packet[0])
+        lines = replay.run(rules, [(at_ns, frame) for at_ns, _, frame in packets], "--verdicts",
+                           *SERVED).stdout.splitlines()
+        self.sent, self.refused = collections.Counter(), collections.defaultdict(list)
+        for number, verdict, reason in map(str.split, lines):
+            at_ns, label, _ = packets[int(number) - 1]
+            self.sent[label] += 1
+            if verdict != "pass":
+                assert reason == "(protect)"
+                self.refused[label].append(at_ns / SECOND)
+        return self
+
+    def passed(self, label):
+        return self.sent[label] - len(self.refused[label])
+
+
+def reflector(capture):
+    number = capture.rng.randrange(100)
+    return f"2001:db8:7:{number}::1" if capture.version == 6 else f"203.0.113.{number}"
+
+
+def carpet(capture):
+    host = capture.rng.randrange(10, 210)
+    return f"2001:db8:ffff::{host:x}" if capture.version == 6 else f"198.18.0.{host}"
+
+
+def reflected(capture, port):
+    return fragments(reflector(capture), port, source_port=53, size=3000,
+                     identity=capture.rng.randrange(65536))
+
+
+FLOODS = {
+    "syn": lambda c: tcp(c.stranger(), source_port=c.port()),
+    "syn-any-port": lambda c: tcp(c.stranger(), c.rng.randrange(1, 65536)),
+    "carpet": lambda c: tcp(c.stranger(), to=carpet(c)),
+    "ack": lambda c: tcp(c.stranger(), 443, ACK, source_port=c.port(), acknowledged=9),
+    "rst": lambda c: tcp(c.stranger(), 443, RST, source_port=c.port()),
+    "quic": lambda c: quic(c.stranger(), source_port=c.port()),
+    "dns": lambda c: udp(c.stranger(), 53, source_port=c.port()),
+    "udp-any-port": lambda c: udp(c.stranger(), c.rng.randrange(1, 65536)),
+    "icmp": lambda c: icmp(c.stranger()),
+    "any-protocol": lambda c: ip(c.stranger(), c.rng.randrange(143, 253), bytes(20)),
+    "reflection": lambda c: reflected(c, c.port()),
+    "reflection-open-port": lambda c: reflected(c, 53),
+    "orphans": lambda c: ip(reflector(c), UDP, bytes(80), offset=1480),
+    "one-stray-source": lambda c: tcp(SOURCE[c.version], 443, ACK, payload=b"data"),
+    "one-source-closed-port": lambda c: tcp(SOURCE[c.version], 81),
+}
+
+
+def regulars(capture):
+    """Clients that were served before the flood, and come again during it."""
+    for number in range(10):
+        web, resolver = capture.stranger(), capture.stranger()
+        for at_s in (number / 5, 603 + number / 10):
+            capture.connect(at_s, "regular", web)
+            capture.ask(at_s, "regular", resolver)
+        port = capture.port()
+        capture.add(604, None, udp(capture.edge, 53, source_port=port, to=resolver))
+        capture.add(604.1, "regular", *fragments(resolver, port, source_port=53, size=3000))
+
+
+@pytest.mark.parametrize("name, version", [
+    pytest.param(name, version, marks=[pytest.mark.slow] * ((number + version // 2) % 2))
+    for number, name in enumerate(FLOODS) for version in (4, 6)])
+def test_a_flood_is_shed_and_real_clients_get_in(replay, name, version):
+    capture = Capture(version)
+    regulars(capture)
+    capture.stream("flood", FLOODS[name], FLOOD_PER_S, 600, 605)
+    for number in range(10):
+        capture.connect(601 + number / 5, "retry", capture.stranger(), retry_after_s=1)
+        capture.connect(606, "afterwards", capture.stranger())
+    capture.run(replay)
+    frames = capture.sent["flood"] / (5 * FLOOD_PER_S)
+    assert capture.passed("flood") <= frames * 5 * (FLOOR + 0.03 * FLOOD_PER_S)
+    assert capture.refused["flood"][0] < 600.1
+    assert not any(capture.refused[label] for label in ("regular", "retry", "afterwards"))
+
+
+def test_a_flood_on_one_service_costs_an_idle_one_nothing(replay):
+    capture = Capture()
+    for name in ("syn", "ack", "dns", "quic"):
+        capture.stream(name, FLOODS[name], FLOOD_PER_S, 0, 3)
+    for number in range(20):
+        capture.connect(1 + number / 10, "ssh", capture.stranger(), 22)
+        capture.ask(1 + number / 10, "ntp", capture.stranger(), 123)
+    capture.run(replay)
+    assert not capture.refused["ssh"] and not capture.refused["ntp"] and capture.refused["syn"]
+
+
+def test_a_flood_over_many_listeners_gets_one_floor(replay):
+    capture = Capture()
+    for port in range(8000, 8100):
+        capture.add(0, None, tcp(capture.edge, 1, SYN | ACK, source_port=port, to=SOURCE[4]))
+    capture.stream("flood", lambda c: tcp(c.stranger(), c.rng.randrange(8000, 8100)),
+                   FLOOD_PER_S, 1, 6)
+    assert capture.run(replay).passed("flood") <= 5 * (FLOOR + 0.03 * FLOOD_PER_S)
+
+
+def test_nothing_is_refused_up_to_the_floor(replay):
+    capture = Capture()
+    for name in ("syn", "ack", "dns", "quic", "icmp"):
+        capture.stream(name, FLOODS[name], FLOOR, 0, 10)
+    assert not capture.run(replay).refused
+
+
+def test_a_crowd_that_finishes_its_handshakes_spends_nothing(replay):
+    capture = Capture()
+    for number in range(20 * FLOOR * 4):
+        capture.connect(number / (20 * FLOOR), "crowd", capture.stranger())
+    assert max(capture.run(replay).refused["crowd"], default=0) < 0.5
+
+
+def test_it_backs_off_from_a_crowd_that_retries_and_not_for_long(replay):
+    capture = Capture()
+    for number in range(20 * FLOOR * 6):
+        at_s, source = number / (20 * FLOOR), capture.stranger()
+        capture.ask(at_s, "crowd", source)
+        if at_s < 1.6:
+            capture.ask(at_s + 1, "retry", source)
+    capture.stream("flood", FLOODS["dns"], FLOOD_PER_S, 10, 15)
+    capture.run(replay)
+    assert 1 < max(capture.refused["crowd"]) < 1.6 and not capture.refused["retry"]
+    assert capture.passed("flood") <= 5 * (FLOOR + 0.03 * FLOOD_PER_S)
+
+
+@both_versions
+def test_heavy_real_senders_lose_nothing(replay, version):
+    capture = Capture(version)
+    source = SOURCE[version]
+    capture.stream("syslog", lambda c: udp(source, 514), 20 * FLOOR, 0, 3)
+    capture.stream("tunnel", lambda c: ip(source, 50, bytes(40)), 20 * FLOOR, 0, 3)
+    capture.stream("video", lambda c: fragments(
+        source, 5004, size=3000, identity=c.rng.randrange(65536))[::-1], 5 * FLOOR, 0, 3)
+    for number in range(20 * FLOOR * 3):
+        capture.ask(number / (20 * FLOOR), "resolver", source)
+        capture.connect(number / (20 * FLOOR), "office", source)
+    assert not capture.run(replay).refused
+
+
+@pytest.mark.parametrize("keys", [
+    {"allow": "0.0.0.0/0"}, {"rules": [{"name": "a", "match": {"ports": 443}, "always": "pass"}]},
+    {"protect": {"mode": "observe", "floor": "50/s"}}, {"observe": "on"}, {"protect": "off"}])
+def test_what_is_exempt_or_only_observed_passes(replay, keys):
+    capture = Capture()
+    capture.stream("flood", FLOODS["syn"], FLOOD_PER_S, 0, 1)
+    assert not capture.run(replay, RULES | keys).refused
+
+
+@pytest.mark.parametrize("text, printed", [
+    ("on", "on"), ("True", "on"), ("Observe", "observe"), ("off", None),
+    ("{floor: 5k/s}", "{mode: on, floor: 5000/s}"), ("maybe", "`on`, `observe` or `off`"),
+    ("{floor: 1mbit/s}", "a rate of packets"), ("{floor: 1/s}", "from 10/s")])
+def test_the_key(headgate, text, printed):
+    headgate.write(f"protect: {text}\nrules: []")
+    result = headgate.cli("check", "-c", headgate.rules_path, status=None)
+    if result.returncode:
+        assert printed in result.stderr
+        return
+    headgate.start()
+    config = headgate.cli("config").stdout
+    assert f"protect: {printed}\n" in config if printed else "protect" not in config
+
+
+def services(headgate):
+    return {each["service"]: each["state"]
+            for each in headgate.json("status")["protect"]["services"]}
+
+
+def test_it_explains_itself_and_needs_no_daemon(headgate, link):
+    headgate.start(RULES)
+    headgate.cli("trust", "192.0.2.9")
+    flood = link.flood(tcp("10.0.0.0"), sources=1 << 20, rate=FLOOD_PER_S, seconds=300)
+    wait_until(lambda: services(headgate) == {"tcp/443": "shedding"}, "the service to be named")
+    wait_until(lambda: "tcp/443: under attack" in headgate.cli("status").stdout, "its line")
+    wait_until(lambda: "may need one retry" in headgate.json("explain", SOURCE[4])["answer"],
+               "explain to know")
+    wait_until(lambda: 'service="tcp/443",state="shedding"} 1' in headgate.metrics().text,
+               "the metric")
+    assert "(protect)" in headgate.cli("monitor", "--count", 1).stdout
+    assert "(protect)" in headgate.cli("top", "--by", "rule").stdout
+    trusted = [tcp("192.0.2.9", source_port=port) for port in range(1, 200)]
+    assert [frame for frame in link.deliver(trusted) if frame in trusted] == trusted
+
+    headgate.daemon.kill()
+    refused = headgate.stats()["refused"]
+    wait_until(lambda: headgate.stats()["refused"] > refused + 100 and services(headgate),
+               "shedding without the daemon")
+    flood.stop()
+    wait_until(lambda: not services(headgate), "the line to go")
+
+
+def test_one_source_is_shed_at_a_closed_port_and_named_at_an_open_one(headgate, link):
+    headgate.start(RULES)
+    for port in (514, 515):
+        link.deliver([udp(SOURCE[4], port)])
+    link.edge.udp_server(514)
+    time.sleep(0.2)
+    start_s = time.monotonic()
+    passed = link.deliver([udp(SOURCE[4], port) for port in (514, 515)] * 2000)
+    assert passed.count(udp(SOURCE[4], 514)) == 2000
+    assert len(passed) - 2000 <= 1.2 * FLOOR * (1 + time.monotonic() - start_s)
+    link.flood(udp(SOURCE[4], 514), rate=FLOOD_PER_S)
+    wait_until(lambda: "suggest --live" in headgate.cli("status").stdout, "the pointer")
+
+
+@both_versions
+def test_a_router_learns_of_a_closed_port_from_the_error(headgate, link, version):
+    link.edge.sysctl("ipv4/ip_forward", 1)
+    headgate.start(RULES)
+    source = link.client_address[version]
+    link.client.run("ping", "-c1", link.edge_address[version])
+    wait_until(lambda: len(link.deliver([udp(source, 515)] * 500)) < 250, "the port to be shed")
+    link.edge.udp_server(514)
+    assert len(link.deliver([udp(source, 514)] * 500)) == 500
+
+
+def test_reload_switches_observing_on_and_off(headgate, link):
+    rules = [{"name": "wall", "match": {"ports": 9}, "always": "drop"}]
+    headgate.start({"observe": "on", "rules": rules})
+    assert "only observing" in headgate.daemon.log
+    for observes in (True, False, True):
+        headgate.write({"observe": observes, "rules": rules})
+        headgate.cli("reload")
+        assert headgate.json("status", status=None)["observing"] == observes
+        assert len(link.deliver([udp(SOURCE[4])])) == observes
