@@ -2,7 +2,7 @@
 /* Applies the matching rules in file order, until one of them decides. */
 #pragma once
 
-#include "decision.h"
+#include "limit/decision.h"
 #include "limit/bucket.h"
 #include "limit/fleet_quota.h"
 #include "limit/window_rules.h"

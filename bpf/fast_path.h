@@ -6,7 +6,7 @@
 #pragma once
 
 #include "action/cookie_check.h"
-#include "decision.h"
+#include "limit/decision.h"
 #include "lib/ingress.h"
 #include "limit/batch.h"
 #include "match/pass_cache.h"

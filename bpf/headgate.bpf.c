@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The XDP program's entry and its one exit. docs/datapath.md follows a packet through the code. */
-#include "connection/egress.h"
+#include "egress.h"
 #include "fast_path.h"
 #include "full_path.h"
 #include "quota_ops.h"

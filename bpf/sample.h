@@ -2,7 +2,7 @@
 /* Sends the daemon a bounded, weighted sample of the packets; see abi/samples.h. */
 #pragma once
 
-#include "decision.h"
+#include "limit/decision.h"
 
 /*
  * Draws the next sample, and returns the weight of this one. The gap is random, so that it cannot

@@ -15,7 +15,7 @@
 #include "connection/blind.h"
 #include "connection/quic.h"
 #include "connection/socket.h"
-#include "protect/services.h"
+#include "connection/services.h"
 
 HG_INLINE bool may_be_connected(const struct hg_headers *headers)
 {

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Hints that shape the BPF code which clang emits. include/verifier.h has more. */
+/* Hints that shape the BPF code which clang emits. include/abi/verifier.h has more. */
 #pragma once
 
-#include "verifier.h"
+#include "abi/verifier.h"
 
 /*
  * clang's BPF back end leaves the next block behind a branch, whatever the hint, so the usual case

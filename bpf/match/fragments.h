@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "decision.h"
+#include "limit/decision.h"
 #include "lib/scratch.h"
 #include "match/classify.h"
 

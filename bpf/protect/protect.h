@@ -12,7 +12,7 @@
 
 #include "connection/returning.h"
 #include "connection/seen.h"
-#include "decision.h"
+#include "limit/decision.h"
 #include "match/ban_trust.h"
 #include "protect/budgets.h"
 

@@ -2,7 +2,7 @@
 /* The egress program notes whose datagrams this side refuses, as a closed port does. */
 #pragma once
 
-#include "protect/services.h"
+#include "connection/services.h"
 
 #define ICMP_UNREACHABLE 3
 #define ICMP_FRAGMENTATION_NEEDED 4

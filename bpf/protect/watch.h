@@ -9,7 +9,7 @@
 #pragma once
 
 #include "lib/scratch.h"
-#include "protect/services.h"
+#include "connection/services.h"
 
 #define TALLY_PERIOD_SHIFT 24
 

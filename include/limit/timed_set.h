@@ -7,7 +7,7 @@
 #pragma once
 
 #include "abi/sources/timed_set.h"
-#include "verifier.h"
+#include "abi/verifier.h"
 
 /* The low half of a key is left for its fingerprint. */
 HG_INLINE __u32 hg_line_of(__u64 key, __u32 line_count)

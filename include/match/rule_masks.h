@@ -6,7 +6,7 @@
 #pragma once
 
 #include "abi/headers.h"
-#include "verifier.h"
+#include "abi/verifier.h"
 
 /* Returns the rules that fit the properties which most rules name. Others may narrow them. */
 HG_INLINE __u64 hg_candidate_rules(const struct hg_matcher *matcher,

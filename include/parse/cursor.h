@@ -10,7 +10,7 @@
 
 #include <stddef.h>
 
-#include "verifier.h"
+#include "abi/verifier.h"
 
 /* A frame as the parser's caller hands it over. */
 struct hg_frame {

@@ -127,6 +127,11 @@ static void on_sample(const struct hg_sample *sample, void *argument)
 
 		memcpy(refusal.rule, rule->name, sizeof(refusal.rule));
 		refusal.source = prefix_shorten(&refusal.source, lengths[headers->address_kind]);
+	} else if (sample->reason == HG_REASON_PROTECT) {
+		snprintf(refusal.rule, sizeof(refusal.rule), "%s",
+			 sample_reason_name(NULL, sample->reason));
+		refusal.source =
+			prefix_shorten(&refusal.source, default_lengths[headers->address_kind]);
 	}
 	tracker_add_refusal(history->tracker, &refusal);
 }
