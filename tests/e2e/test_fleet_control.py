@@ -204,7 +204,7 @@ def test_retry_after_counts_the_fleets_debt(fleet):
 
     # This host's own bucket is never more than one packet short.
     wait_until(lambda: hosts[1].json("explain", link.client_address[4])["rules"][0]["exhausted"])
-    wait_until(lambda: (found := retry_after()) and 200 < int(found[1]) <= 300)
+    wait_until(lambda: (found := retry_after()) and 100 < int(found[1]) <= 180)
 
 
 def test_leaving_a_fleet_lifts_its_entries_and_a_damaged_copy_stops_nothing(fleet):

@@ -65,7 +65,7 @@ def longest_gap(times):
 ], ids=lambda value: getattr(value, "source", ""))
 def test_a_source_gets_the_limit_however_it_is_spread(minute, stream, rate):
     fleet, traffic = minute
-    start = traffic.start + 10
+    start = traffic.start + 20
     measured = fleet.rate(stream, start, traffic.end)
     gap = longest_gap(fleet.arrivals(stream, start))
     print(f"{measured:.1f}/s, longest gap {gap:.2f} s")
@@ -84,11 +84,11 @@ def test_a_flood_on_every_host_repays_its_overshoot(minute, flood):
     times = fleet.arrivals(flood)
     overshoot = max(count - BURST - RATE * (at - traffic.start)
                     for count, at in enumerate(times, 1))
-    print(f"{len(times)} in all; overshoot {overshoot:.0f}, repaid in {longest_gap(times):.1f} s")
+    print(f"{len(times)} in all; overshoot {overshoot:.0f}, longest gap {longest_gap(times):.1f} s")
     assert traffic.sent[flood] > 0.8 * flood.rate * SECONDS
     assert len(times) == pytest.approx(BURST + RATE * SECONDS, rel=0.05)
     assert overshoot <= HOSTS * (BURST + 2 * RATE * (INTERVAL_S + DELAY_S))
-    assert longest_gap(fleet.arrivals(flood, traffic.start + overshoot / RATE + 2)) < 1
+    assert fleet.rate(flood, traffic.start + 2, traffic.start + 10) >= 0.5 * RATE
 
 
 def test_per_all_is_one_budget_for_all_sources_and_hosts(minute):

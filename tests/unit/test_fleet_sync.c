@@ -65,39 +65,35 @@ static void test_a_client_within_its_limit_loses_nothing(void **state)
 	}
 }
 
-static void flood_every_host(unsigned int hosts)
+static void flood_every_host(unsigned int hosts, unsigned int seconds)
 {
 	CLEANUP(world_free) struct world *world = world_new(hosts, DELAY_MS, LOSS, 3);
-	double overshoot;
-	unsigned int repaid_s;
+	const double due = 100 + 100.0 * seconds;
 
-	offer(world, 60, 1000.0 * hosts, 0, hosts);
-	overshoot = admitted(world, 0, 2) - 100;
-	repaid_s = (unsigned int)(overshoot / 100) + 3;
-	print_message("%u hosts: %.0f over the burst at first, %.0f in 60 s\n", hosts, overshoot,
-		      admitted(world, 0, 60));
-	assert_in_range(admitted(world, 0, 60), 0.95 * 6100, 1.05 * 6100);
-	assert_in_range(repaid_s, 0, 50);
-	for (unsigned int second = repaid_s; second < 60; second++)
-		assert_in_range(world->admitted[second], 1, 250);
+	offer(world, seconds, 1000.0 * hosts, 0, hosts);
+	print_message("%u hosts: %.0f over the burst at first, %.0f in %u s\n", hosts,
+		      admitted(world, 0, 2) - 100, admitted(world, 0, seconds), seconds);
+	assert_in_range(admitted(world, 0, seconds), 0.95 * due, 1.05 * due);
+	for (unsigned int second = 2; second + 4 <= seconds; second += 4)
+		assert_in_range(admitted(world, second, second + 4), 200, 600);
 }
 
 static void test_a_flood_on_20_hosts(void **state)
 {
-	flood_every_host(20);
+	flood_every_host(20, 60);
 }
 
 static void test_a_flood_on_200_hosts(void **state)
 {
-	flood_every_host(200);
+	flood_every_host(200, 120);
 }
 
 static void test_a_distant_redis_causes_no_swings(void **state)
 {
 	CLEANUP(world_free) struct world *world = world_new(20, 80, LOSS, 4);
 
-	offer(world, 60, 20000, 0, 20);
-	assert_steady(world, 30, 60);
+	offer(world, 90, 20000, 0, 20);
+	assert_steady(world, 60, 90);
 }
 
 static void test_other_limits(void **state)
@@ -135,6 +131,55 @@ static struct world *windowed_world(unsigned int hosts, double limit, double win
 	return world;
 }
 
+/* Spends a whole burst on each of four hosts at once. */
+static void overshoot(struct world *world)
+{
+	for (unsigned int i = 0; i < 4 * world->limit.burst; i++)
+		world_packet(world, i % 4, 0);
+}
+
+static void test_a_source_keeps_half_its_rate_while_it_repays(void **state)
+{
+	static const struct {
+		double rate, burst;
+		unsigned int window_s, sliding, hosts;
+	} limits[] = { { 100, 500, 0, 0, 4 }, { 20, 100, 0, 0, 4 }, { 10, 50, 0, 0, 20 },
+		       { 0.5, 20, 0, 0, 4 },  { 20, 100, 5, 0, 4 }, { 20, 100, 5, 1, 4 } };
+	static const double offered_parts[] = { 0.2, 0.5, 1, 5 };
+
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(limits) * ARRAY_SIZE(offered_parts); i++) {
+		const typeof(*limits) limit = limits[i / 2 / ARRAY_SIZE(offered_parts)];
+		const double part = offered_parts[i / 2 % ARRAY_SIZE(offered_parts)];
+		const unsigned int refill_s = (unsigned int)(limit.burst / limit.rate);
+		const unsigned int end_s = 1 + 12 * refill_s, spread = i % 2 ? 4 : 1;
+		CLEANUP(world_free) struct world *world = world_new(limit.hosts, DELAY_MS, 0, i);
+
+		world->limit.rate = limit.rate;
+		world->limit.burst = limit.burst;
+		world->limit.window_s = limit.window_s;
+		world->limit.sliding = limit.sliding;
+		overshoot(world);
+		offer(world, end_s, part * limit.rate, 0, spread);
+		for (unsigned int second = 1; second < end_s; second += refill_s)
+			assert_true(admitted(world, second, second + refill_s) >=
+				    0.9 * fmin(part, 0.55) * limit.burst - 1);
+		assert_true(admitted(world, 0, end_s) <= 1.05 * (limit.burst + limit.rate * end_s));
+	}
+}
+
+static void test_repeated_bursts_gain_nothing_in_the_long_run(void **state)
+{
+	for (unsigned int pause_s = 1; pause_s < 16; pause_s *= 2) {
+		CLEANUP(world_free) struct world *world = world_new(4, DELAY_MS, 0, pause_s);
+
+		for (unsigned int second = 0; second < 64; second += pause_s) {
+			overshoot(world);
+			offer(world, pause_s, 0, 0, 4);
+		}
+		assert_in_range(admitted(world, 0, 64), 3000, 6400 + 4 * 150);
+	}
+}
+
 static void test_each_window_admits_its_limit(void **state)
 {
 	static const struct {
@@ -143,7 +188,7 @@ static void test_each_window_admits_its_limit(void **state)
 		unsigned int first,
 			end; /* the windows that count, which hold at least 1,000 packets */
 	} cases[] = { { 10, 100, 1, 150, 10, 40 },
-		      { 20, 100, 1, 5000, 10, 40 },
+		      { 20, 100, 1, 5000, 20, 50 },
 		      { 10, 100, 10, 200, 3, 13 },
 		      { 4, 10, 5, 20, 3, 133 } };
 
@@ -235,8 +280,8 @@ static void test_an_outage_leaves_no_backlog(void **state)
 
 	assert_false(luaL_dostring(world->redis, "values, expiries = {}, {}"));
 	world->redis_down = false;
-	offer(world, 15, 20000, 0, 20);
-	assert_steady(world, 34, 45);
+	offer(world, 20, 20000, 0, 20);
+	assert_steady(world, 39, 50);
 }
 
 static void test_every_packet_is_charged_once_and_then_all_is_idle(void **state)
@@ -295,6 +340,8 @@ int main(void)
 		cmocka_unit_test(test_a_flood_on_200_hosts),
 		cmocka_unit_test(test_a_distant_redis_causes_no_swings),
 		cmocka_unit_test(test_other_limits),
+		cmocka_unit_test(test_a_source_keeps_half_its_rate_while_it_repays),
+		cmocka_unit_test(test_repeated_bursts_gain_nothing_in_the_long_run),
 		cmocka_unit_test(test_each_window_admits_its_limit),
 		cmocka_unit_test(test_a_client_within_its_window_loses_nothing),
 		cmocka_unit_test(test_a_spent_window_stays_shut_to_its_end),

@@ -5,6 +5,7 @@
 
 #include "fleet/fleet.h"
 #include "fleet/sync/peek.h"
+#include "fleet/sync/repayment.h"
 #include "kernel/maps/inspect.h"
 #include "status/sync_state.h"
 
@@ -12,6 +13,7 @@
 struct balance_request {
 	struct explained_limit *facts;
 	struct shared_limit limit;
+	double longest_wait_s;
 	void (*done)(void *context);
 	void *context;
 };
@@ -45,6 +47,9 @@ static void on_balance(void *context, int code, const redisReply *reply)
 		fleet->tokens = some_integer((int64_t)floor(balance.level));
 		fleet->hosts_refusing = some_integer((int64_t)round(balance.throttled));
 		show_lower(request->facts, &request->limit, balance);
+		if (balance.level < 0)
+			request->facts->next_token_seconds =
+				fmin(request->facts->next_token_seconds, request->longest_wait_s);
 	}
 	request->done(request->context);
 }
@@ -85,7 +90,9 @@ bool shared_budget_explain(struct fleet *fleet, const struct budget *budget,
 
 	CLEANUP(free) struct balance_request *request = xcalloc(1, sizeof(*request));
 
-	*request = (struct balance_request){ facts, limit, done, context };
+	*request = (struct balance_request){ facts, limit,
+					     repayment_longest_wait_s(&limit, &globals->validity),
+					     done, context };
 	if (peek_bucket(fleet->redis, &fleet->config, &key, &request->limit, on_balance, request))
 		return false;
 	take_pointer(request); /* on_balance() frees it. */
@@ -123,10 +130,14 @@ uint64_t shared_budget_wait_ns(struct fleet *fleet, const struct budget *budget)
 
 	/*
 	 * A throttling host's quota carries only its part of the fleet's debt. But the quota ends
-	 * when the shared bucket is full, which tells when that bucket will hold one packet.
+	 * when the shared bucket is full, which tells when that bucket will hold one packet. A
+	 * large debt is not waited out.
 	 */
 	if (!limit.window_s)
-		admits_ns = fmax(admits_ns,
-				 (double)quota->until_ns - (limit.burst - limit.packet) * token_ns);
+		admits_ns = fmax(
+			admits_ns,
+			fmin((double)quota->until_ns - (limit.burst - limit.packet) * token_ns,
+			     (double)now_ns + repayment_longest_wait_s(&limit, &globals->validity) *
+						      NS_PER_S));
 	return (uint64_t)fmax(fmin(admits_ns, (double)quota->until_ns) - (double)now_ns, 0);
 }

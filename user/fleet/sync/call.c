@@ -63,7 +63,7 @@ void sync_send(struct sync *sync, unsigned int shard, struct tracked_source *con
 }
 
 /* Returns the operation that gives @source its next quota, or credit in place of one. */
-static struct hg_quota_op op_for(const struct sync_call *call, const struct tracked_source *source,
+static struct hg_quota_op op_for(const struct sync_call *call, struct tracked_source *source,
 				 struct shared_balance balance)
 {
 	struct sync *sync = call->sync;
@@ -78,8 +78,10 @@ static struct hg_quota_op op_for(const struct sync_call *call, const struct trac
 	if (source->light && op.credit.tokens)
 		return op;
 	op.kind = balance.level < source->limit.burst ? HG_QUOTA_OP_SET : HG_QUOTA_OP_SET_FULL;
-	op.quota = quota_make(&source->limit, balance, source->reported, call->sent_ns,
-			      sync->grace_ns, erand48(sync->random));
+	source->repayment.active_ns = source->active_ns;
+	op.quota = repayment_quota(&source->repayment, &source->limit, balance,
+				   &sync->fleet->validity, source->reported, call->sent_ns,
+				   sync->grace_ns, erand48(sync->random));
 	return op;
 }
 
@@ -93,8 +95,9 @@ static void set_quotas(const struct sync_call *call, const char *balances)
 		struct shared_balance balance =
 			balance_read(balances + i * sizeof(struct shared_balance), &source->limit);
 
-		source->exhausted = balance.level < source->limit.packet || balance.throttled > 1;
 		ops[i] = op_for(call, source, balance);
+		source->exhausted = balance.level < source->limit.packet || balance.throttled > 1 ||
+				    source->repayment.began_ns;
 	}
 	if (call->count)
 		sync->io.run_quota_ops(sync->io.context, ops, call->count);

@@ -2,6 +2,7 @@
 /* The state that rounds.c, call.c and validity.c share. sync.h gives the overview. */
 #pragma once
 
+#include "fleet/sync/repayment.h"
 #include "fleet/sync/sync.h"
 
 #define NEVER UINT64_MAX
@@ -13,6 +14,7 @@ struct tracked_source {
 	uint64_t used, reported; /* hg_quota_entry.used when last collected, and reported */
 	uint64_t reported_ns, active_ns;
 	struct shared_limit limit;
+	struct repayment repayment;
 	char *redis_key;
 	size_t redis_key_size;
 	uint8_t name_size; /* the length of the limit's name within @redis_key */

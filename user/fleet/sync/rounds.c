@@ -10,6 +10,7 @@
 
 #define MIN_GRACE_NS (2 * NS_PER_S) /* long enough for one timeout and a new connection */
 #define IDLE_TIMEOUT_NS (2 * NS_PER_S)
+#define DORMANT_TIMEOUT_NS NS_PER_MIN
 
 /*
  * Until its first report, every host lets a source spend the whole burst. So an early round
@@ -91,6 +92,16 @@ static bool keeps_polling(const struct tracked_source *source, uint64_t now_ns)
 	return source->exhausted && now_ns < source->active_ns + IDLE_TIMEOUT_NS;
 }
 
+/*
+ * A silent source that is repaying is no longer reported, but this host remembers its schedule.
+ * Otherwise a source that is spread thinly would get a new one with each packet.
+ */
+static bool is_dormant(const struct tracked_source *source, uint64_t now_ns)
+{
+	return source->repayment.began_ns && !keeps_polling(source, now_ns) &&
+	       now_ns < source->active_ns + DORMANT_TIMEOUT_NS;
+}
+
 /* Editing an override keeps its quota entries in XDP, but changes its name in Redis. */
 static bool has_current_key(const struct tracked_source *source)
 {
@@ -138,7 +149,8 @@ static void collect(struct sync *sync, struct tracked_source *const *tracked, si
 		 * Usage that an early round collected may be unreported, so the source must not end
 		 * yet.
 		 */
-		bool keep = keeps_polling(source, now_ns) || source->collected_early;
+		bool keep = keeps_polling(source, now_ns) || is_dormant(source, now_ns) ||
+			    source->collected_early;
 
 		ops[i] = (struct hg_quota_op){
 			.key = source->key,
@@ -296,7 +308,9 @@ static void run_round(struct sync *sync, bool early, uint64_t now_ns)
 		collect(sync, chosen + i, MIN(count - i, HG_QUOTA_OP_BATCH), now_ns);
 	for (size_t i = 0; i < count; i++) {
 		chosen[i]->collected_early = early;
-		if (!chosen[i]->ended && (!early || is_urgent(sync, chosen[i])))
+		if (is_dormant(chosen[i], now_ns) && chosen[i]->used == chosen[i]->reported)
+			chosen[i]->reported_ns = now_ns;
+		else if (!chosen[i]->ended && (!early || is_urgent(sync, chosen[i])))
 			chosen[due++] = chosen[i];
 	}
 	if (due > room) {
