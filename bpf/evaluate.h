@@ -36,14 +36,26 @@ VERIFIED_ALONE int is_spared(struct xdp_md *ctx, struct packet *packet, __u32 fl
 			    may_be_returning(&packet->headers));
 }
 
+HG_INLINE __u32 tier_of_class(const struct packet *packet, __u32 class, __u32 position)
+{
+	return policy_at(packet->policy)
+		->tiers_by_source_class[class & (HG_MAX_CLASSES - 1)]
+				       [opaque(position) & (HG_MAX_RULES - 1)];
+}
+
 HG_INLINE __u32 tier_for(struct packet *packet, const struct hg_rule *rule, __u32 position)
 {
 	__u32 class = packet->cache.source_class, tier = 0;
 
-	if (unlikely(class))
-		tier = policy_at(packet->policy)
-			       ->tiers_by_source_class[class & (HG_MAX_CLASSES - 1)]
-						      [opaque(position) & (HG_MAX_RULES - 1)];
+	if (unlikely(class)) {
+		tier = tier_of_class(packet, class, position);
+		/* The stack has no room to keep the second class. */
+		if (!tier && (class & ALSO_TRANSLATED))
+			tier = tier_of_class(packet,
+					     translated_class(&packet->headers.source,
+							      packet->policy, HG_TABLE_SOURCES),
+					     position);
+	}
 	if (unlikely(hg_tier_depends_on_trust(rule, tier)))
 		return hg_tier_of(rule, tier, trust_of(packet));
 	return tier;

@@ -62,7 +62,7 @@ VERIFIED_ALONE int look_up_source(const union hg_address *source, __u32 address_
 	if (!source)
 		return reason;
 	if (policy_at(policy)->has_lists)
-		reason = consult_lists(source, family_of(address_kind), policy);
+		reason = consult_lists(source, address_kind, policy);
 	if (reason == HG_REASON_UNMATCHED && (globals.lookups & BAN_LOOKUPS) &&
 	    is_banned(source, address_kind))
 		return HG_REASON_BAN;

@@ -14,6 +14,7 @@
 #include "abi/sources/drop_cache.h"
 #include "abi/globals.h"
 #include "abi/ingress.h"
+#include "abi/nat64.h"
 #include "abi/policy.h"
 #include "abi/protect.h"
 #include "abi/quota.h"

@@ -18,6 +18,11 @@ HG_INLINE __u32 hg_frame_bytes(void *ctx)
 	return constants.replay ? replay.frame_bytes : bpf_xdp_get_buff_len(ctx);
 }
 
+HG_INLINE const struct hg_nat64 *hg_nat64_prefixes(void)
+{
+	return &nat64;
+}
+
 HG_INLINE struct hg_frame frame_of(struct xdp_md *ctx)
 {
 	return (struct hg_frame){ ctx, (void *)(long)ctx->data, (void *)(long)ctx->data_end };

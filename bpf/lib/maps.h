@@ -16,6 +16,7 @@ const volatile struct hg_constants constants SEC(".rodata.loader") = {};
 struct hg_globals globals SEC(".data.globals") = {};
 struct hg_auto_ban_sizes auto_ban_sizes SEC(".data.ban_sizes") = {};
 struct hg_replies replies SEC(".data.replies") = {};
+struct hg_nat64 nat64 SEC(".data.nat64") = {};
 struct hg_replay replay SEC(".data.replay") = {};
 
 /* This has .bss to itself, which keeps its megabytes out of the object file. */

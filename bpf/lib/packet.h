@@ -12,6 +12,9 @@ enum proof {
 	PROOF_OF_HANDSHAKE, /* Its sender has shown that it receives, so it is returning too. */
 };
 
+/* Is set in a source's class if its IPv4 client has a class too. */
+#define ALSO_TRANSLATED 0x8000
+
 /* The results of costly lookups, kept for the packet's later rules. Each is 0 until it is asked. */
 struct packet_cache {
 	__u16 source_class; /* in the table of `from` lists; matching_rules() sets it */

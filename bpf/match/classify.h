@@ -38,9 +38,16 @@ HG_INLINE __u64 narrow_by_addresses(const struct hg_matcher *matcher, struct pac
 	if (rules & matcher->need.source) {
 		__u32 class = prefix_class(&headers->source, headers->family, packet->policy,
 					   HG_TABLE_SOURCES);
+		__u64 fitting = matcher->by_source_class[class & (HG_MAX_CLASSES - 1)];
 
 		packet->cache.source_class = class;
-		rules &= matcher->by_source_class[class & (HG_MAX_CLASSES - 1)];
+		if (unlikely(headers->address_kind == HG_ADDRESS_NAT64)) {
+			class = translated_class(&headers->source, packet->policy,
+						 HG_TABLE_SOURCES);
+			packet->cache.source_class |= class ? ALSO_TRANSLATED : 0;
+			fitting |= matcher->by_source_class[class & (HG_MAX_CLASSES - 1)];
+		}
+		rules &= fitting;
 	}
 	return rules;
 }

@@ -40,10 +40,31 @@ VERIFIED_ALONE int prefix_class(const union hg_address *address, __u32 family, _
 	return address ? (int)walk_prefix_table(address, family, policy, table) : 0;
 }
 
-/* Returns HG_REASON_ALLOW, HG_REASON_DENY or HG_REASON_UNMATCHED. */
-HG_INLINE enum hg_reason consult_lists(const union hg_address *source, __u32 family, __u32 policy)
+/* Returns the class of the IPv4 client that the NAT64 @address stands for. */
+VERIFIED_ALONE int translated_class(const union hg_address *address, __u32 policy, __u32 table)
 {
-	__u64 class = walk_prefix_table(source, family, policy, HG_TABLE_LISTS);
+	if (!address || !hg_ends_in_ipv4(HG_ADDRESS_NAT64, address))
+		return 0;
+	return (int)walk_prefix_table(&(union hg_address){ .words = { address->words[3] } },
+				      HG_IPV4, policy, table);
+}
 
+HG_INLINE enum hg_reason reason_of_class(__u32 policy, __u64 class)
+{
 	return policy_at(policy)->list_reasons[opaque(class) & (HG_LIST_CLASSES - 1)];
+}
+
+/* Returns HG_REASON_ALLOW, HG_REASON_DENY or HG_REASON_UNMATCHED. */
+HG_INLINE enum hg_reason consult_lists(const union hg_address *source, __u32 address_kind,
+				       __u32 policy)
+{
+	const enum hg_reason reason = reason_of_class(
+		policy, walk_prefix_table(source, family_of(address_kind), policy, HG_TABLE_LISTS));
+
+	if (likely(address_kind != HG_ADDRESS_NAT64) || reason == HG_REASON_ALLOW)
+		return reason;
+
+	const int class = translated_class(source, policy, HG_TABLE_LISTS);
+
+	return class ? reason_of_class(policy, class) : reason;
 }

@@ -28,16 +28,6 @@ enum hg_address_kind {
 	HG_ADDRESS_KINDS,
 };
 
-#define HG_NAT64_LENGTH 96
-
-HG_INLINE enum hg_address_kind hg_ipv6_address_kind(const union hg_address *source)
-{
-	bool nat64 = source->halves[0] == __constant_cpu_to_be64(0x0064ff9b00000000ULL) &&
-		     !source->words[2];
-
-	return nat64 ? HG_ADDRESS_NAT64 : HG_ADDRESS_IPV6;
-}
-
 HG_INLINE union hg_address hg_masked(const union hg_address *address, const union hg_address *mask)
 {
 	return (union hg_address){ .halves = { address->halves[0] & mask->halves[0],

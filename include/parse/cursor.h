@@ -11,6 +11,7 @@
 #include <stddef.h>
 
 #include "abi/verifier.h"
+#include "abi/nat64.h"
 
 /* A frame as the parser's caller hands it over. */
 struct hg_frame {
@@ -18,13 +19,15 @@ struct hg_frame {
 	void *start, *end; /* the first buffer, which is read in place and may be empty */
 };
 
-/* The reader: whoever includes the parser defines these two functions. */
+/* The reader: whoever includes the parser defines these three functions. */
 
 /* Copies @size bytes from any of the frame's buffers. Returns false if the frame ends first. */
 HG_INLINE bool hg_frame_load(void *handle, __u32 offset, void *to, __u32 size);
 
 /* Returns the length that the whole frame had on the wire. */
 HG_INLINE __u32 hg_frame_bytes(void *handle);
+
+HG_INLINE const struct hg_nat64 *hg_nat64_prefixes(void);
 
 #define MAX_HEADER_OFFSET 0x7fff
 

@@ -153,7 +153,7 @@ HG_INLINE bool read_ipv6(struct hg_headers *headers, const struct ipv6hdr *ip)
 	headers->ttl = ip->hop_limit;
 	headers->source = *(const union hg_address *)&ip->saddr;
 	headers->destination = *(const union hg_address *)&ip->daddr;
-	headers->address_kind = hg_ipv6_address_kind(&headers->source);
+	headers->address_kind = hg_ipv6_address_kind(hg_nat64_prefixes(), &headers->source);
 	headers->family = HG_IPV6;
 	headers->protocol = ip->nexthdr;
 

@@ -62,7 +62,8 @@ def random_rule(rng, name):
 
 
 def random_file(rng):
-    file = {"sources": 1024, "rules": [random_rule(rng, f"r{n}") for n in range(rng.randint(1, 4))]}
+    file = {"sources": 1024, "nat64": ["2001:db8:2:64::/96"],
+            "rules": [random_rule(rng, f"r{n}") for n in range(rng.randint(1, 4))]}
     for key in "allow", "deny":
         if rng.random() < 0.3:
             file[key] = rng.sample(SOURCE_PREFIXES[:2] + SOURCE_PREFIXES[4:8], 1)

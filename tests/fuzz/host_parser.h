@@ -35,6 +35,13 @@ HG_INLINE __u32 hg_frame_bytes(void *handle)
 	return ((const struct host_frame *)handle)->size;
 }
 
+HG_INLINE const struct hg_nat64 *hg_nat64_prefixes(void)
+{
+	static const struct hg_nat64 zero_prefix = { .count = 1 };
+
+	return &zero_prefix;
+}
+
 struct parsed {
 	enum hg_parsed result;
 	struct hg_headers headers;

@@ -49,7 +49,7 @@ static void only_part_of_a_source_gets_its_own_bucket(void **state)
 		{ "ipv4: 24", "192.0.2.1", true },
 		{ "ipv6: 64", "2001:db8::/64", false },
 		{ "ipv6: 64", "2001:db8::1", true },
-		{ "ipv4: 24, ipv6: 128", "2001:db8::1", false },
+		{ "ipv4: 24, ipv6: 128", "2001:db8::/64", false },
 		{ "ipv4: 24, ipv6: 128", "64:ff9b::192.0.2.0/120", false },
 		{ "ipv4: 24, ipv6: 128", "64:ff9b::192.0.2.1", true },
 	};

@@ -51,6 +51,7 @@ struct api {
 	struct http_server *http;
 	struct sockaddr_un address;
 	struct access access;
+	const struct hg_nat64 *nat64; /* or NULL */
 };
 
 static int status_of(int rc)
@@ -148,6 +149,11 @@ static int identify(const struct api *api, struct api_call *call, struct error *
 void api_add_routes(struct api *api, const struct api_route *routes, void *module)
 {
 	*array_append(api->route_sets, api->route_set_count) = (struct route_set){ routes, module };
+}
+
+void api_follow_nat64(struct api *api, const struct hg_nat64 *nat64)
+{
+	api->nat64 = nat64;
 }
 
 /* Looks only among the routes that the caller's role allows. Sets call->module. */
@@ -291,6 +297,8 @@ static void on_request(struct evhttp_request *request, void *argument)
 	struct error err;
 
 	*call = (struct api_call){ .request = request };
+	if (api->nat64)
+		call->nat64 = *api->nat64;
 
 	int rc = identify(api, call, &err);
 

@@ -25,6 +25,7 @@ struct api_call {
 	json_t *reply; /* the handler sets it on success */
 
 	/* The member "prefixes" can be long, so it is read with the body, off the event loop. */
+	struct hg_nat64 nat64; /* as in force when the request came */
 	struct prefixes prefixes;
 	struct error prefixes_error; /* empty if they are well formed */
 	uint64_t only_host; /* the last half of the address, if they are one bare IPv6 address */
@@ -49,6 +50,9 @@ struct api;
 
 /* Serves @routes, which end with an empty one. Their handlers find @module in call->module. */
 void api_add_routes(struct api *api, const struct api_route *routes, void *module);
+
+/* Makes bare addresses in "prefixes" follow *@nat64, which must last while requests come. */
+void api_follow_nat64(struct api *api, const struct hg_nat64 *nat64);
 
 /* Reads the number in the query's @key. If there is no such key, @out stays as it is. */
 int query_number(const struct evkeyvalq *query, const char *key, uint64_t min, uint64_t max,

@@ -10,7 +10,8 @@
 #define MAX_VALUES 10000
 #define SHORTEST_ADDRESS "1.1.1.1"
 
-static int read_prefixes(const json_t *texts, struct prefixes *prefixes, struct error *err)
+static int read_prefixes(const json_t *texts, const struct hg_nat64 *nat64,
+			 struct prefixes *prefixes, struct error *err)
 {
 	bool well_formed = json_is_array(texts);
 	int rc = 0;
@@ -19,7 +20,7 @@ static int read_prefixes(const json_t *texts, struct prefixes *prefixes, struct 
 		const char *text = json_string_value(json_array_get(texts, i));
 
 		well_formed = text;
-		rc = text ? prefixes_add(prefixes, text, err) : 0;
+		rc = text ? prefixes_add(prefixes, text, nat64, err) : 0;
 	}
 	if (!well_formed)
 		return fail(err, EINVAL,
@@ -116,7 +117,8 @@ int api_read_body(struct api_call *call, struct evbuffer *input, struct error *e
 		return fail(err, EINVAL, "the body is not JSON: %s", problem.text);
 	if (!json_is_object(body))
 		return fail(err, EINVAL, "the body must be a JSON object");
-	read_prefixes(json_object_get(body, "prefixes"), &call->prefixes, &call->prefixes_error);
+	read_prefixes(json_object_get(body, "prefixes"), &call->nat64, &call->prefixes,
+		      &call->prefixes_error);
 	call->only_host = only_host_of(json_object_get(body, "prefixes"), &call->prefixes);
 	if (json_object_get(body, "prefixes"))
 		json_object_set_new(body, "prefixes", json_null());

@@ -31,10 +31,35 @@ static bool lies_outside(const struct range *entry, const struct prefixes *prefi
 	       (entry->family == last->family && entry->first > last->address);
 }
 
-/* Checks the next entries of @allow. Returns 1 if more remain. */
-static int check_allow(struct ban_check *check, const struct list *allow,
+/* Returns one of the @prefixes that lies inside the translated form of the IPv4 @entry, or NULL. */
+static const struct prefix *find_translated_inside(const struct prefixes *prefixes,
+						   const struct range *entry,
+						   const struct hg_nat64 *nat64)
+{
+	const address_t built_in[] = { (address_t)HG_NAT64_WELL_KNOWN << 64,
+				       (address_t)HG_NAT64_LOCAL_USE << 64 };
+	const struct prefix *inside = NULL;
+
+	if (entry->family != HG_IPV4 || prefixes->items[prefixes->count - 1].family != HG_IPV6)
+		return NULL;
+	for (size_t i = 0; !inside && i < nat64->count + ARRAY_SIZE(built_in); i++) {
+		const address_t start = i < nat64->count ? nat64_prefix_at(nat64, i).address :
+							   built_in[i - nat64->count];
+		const struct range translated = { .first = start | entry->first,
+						  .last = start | entry->last,
+						  .family = HG_IPV6 };
+
+		inside = prefixes_find_inside(prefixes, &translated);
+	}
+	return inside;
+}
+
+/* Checks the next entries of `allow`. Returns 1 if more remain. */
+static int check_allow(struct ban_check *check, const struct config *config,
 		       const struct prefixes *prefixes, struct error *err)
 {
+	const struct list *allow = config->allow;
+
 	if (!allow || !prefixes->count)
 		return 0;
 	/* A reload may have replaced the list since the last step. */
@@ -46,6 +71,7 @@ static int check_allow(struct ban_check *check, const struct list *allow,
 						      NULL :
 						      prefixes_find_inside(prefixes, entry);
 
+		inside = inside ?: find_translated_inside(prefixes, entry, &config->nat64);
 		if (inside)
 			return fail(
 				err, EPERM,
@@ -136,16 +162,15 @@ void cleanup_ban_guard(struct ban_guard *guard)
 	cleanup_neighbourhood(&guard->near);
 }
 
-static int check_width(const struct prefix *prefix, struct error *err)
+static int check_width(const struct config *config, const struct prefix *prefix, struct error *err)
 {
 	int widest = prefix->family == HG_IPV4 ? WIDEST_IPV4 : WIDEST_IPV6;
-	struct prefix translated = prefix_shorten(prefix, HG_NAT64_LENGTH);
 
 	if (prefix->length < widest)
 		return fail(err, EPERM, "%s is wider than /%d" REMEDY, prefix_text(prefix).s,
 			    widest);
-	if (prefix->length < HG_NAT64_LENGTH + WIDEST_IPV4 &&
-	    prefix_contains(&translated, &nat64_prefix))
+	if (prefix->length < HG_NAT64_LENGTH + WIDEST_IPV4 && prefix->family == HG_IPV6 &&
+	    nat64_overlaps(&config->nat64, prefix))
 		return fail(err, EPERM, "%s covers more than a /%d of IPv4 through NAT64" REMEDY,
 			    prefix_text(prefix).s, WIDEST_IPV4);
 	return 0;
@@ -170,13 +195,13 @@ int ban_guard_step(struct ban_guard *guard, struct ban_check *check,
 		   const struct prefixes *prefixes, bool force, struct error *err)
 {
 	const struct config *config = guard->rules->file;
-	int rc = check_allow(check, config->allow, prefixes, err);
+	int rc = check_allow(check, config, prefixes, err);
 	size_t end = MIN(check->prefix + STEP_ENTRIES, prefixes->count);
 
 	if (rc || force)
 		return rc;
 	while (!rc && check->prefix < end)
-		rc = check_width(&prefixes->items[check->prefix++], err);
+		rc = check_width(config, &prefixes->items[check->prefix++], err);
 	rc = rc ?: check->prefix < prefixes->count;
 	rc = rc ?: refresh_routes(guard, check, config, err);
 	for (size_t i = 0; !rc && i < guard->near.count; i++)

@@ -42,7 +42,7 @@ static void collect_automatic(struct collector *collector, const struct prefix *
 	const struct hg_rule *rule = ban_trust_rule(collector->tables->dataplane, value);
 	const bool blocks_rule = value->flags & HG_AUTO_BAN_BLOCKS_RULE;
 
-	if (blocks_rule && !(rule && ban_fits_rule(rule, prefix)))
+	if (blocks_rule && !(rule && ban_fits_rule(collector->tables->dataplane, rule, prefix)))
 		return;
 
 	struct ban_trust_entry *entry =

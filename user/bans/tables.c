@@ -20,9 +20,10 @@ uint64_t ban_trust_left_ns(uint64_t now_ns, uint64_t expires_ns)
 	return expires_ns == FOREVER_NS ? FOREVER_NS : expires_ns - MIN(now_ns, expires_ns);
 }
 
-bool ban_fits_rule(const struct hg_rule *rule, const struct prefix *prefix)
+bool ban_fits_rule(const struct dataplane *dataplane, const struct hg_rule *rule,
+		   const struct prefix *prefix)
 {
-	return (rule->flags & HG_RULE_OWN_BANS) && is_source_of_rule(rule, prefix);
+	return (rule->flags & HG_RULE_OWN_BANS) && is_source_of_rule(dataplane, rule, prefix);
 }
 
 struct hg_ban_trust_entry ban_tables_get(const struct ban_tables *tables, enum ban_trust_kind kind,

@@ -27,7 +27,8 @@ uint64_t ban_trust_deadline_ns(uint64_t now_ns, uint64_t left_ns);
 uint64_t ban_trust_left_ns(uint64_t now_ns, uint64_t expires_ns);
 
 /* XDP looks up a ban with `blocks: rule` only at the length that its rule's `per` gives. */
-bool ban_fits_rule(const struct hg_rule *rule, const struct prefix *prefix);
+bool ban_fits_rule(const struct dataplane *dataplane, const struct hg_rule *rule,
+		   const struct prefix *prefix);
 
 /* Returns the kernel's entry for exactly @prefix, expired or not, or zeros if there is none. */
 struct hg_ban_trust_entry ban_tables_get(const struct ban_tables *tables, enum ban_trust_kind kind,

@@ -36,15 +36,14 @@ static uint64_t fitting_rules(const struct hg_matcher *matcher, const struct pac
 }
 
 static bool list_fits(const struct list *list, const struct hg_headers *headers,
-		      const union hg_address *address)
+		      const union hg_address *address, enum hg_address_kind kind)
 {
 	if (!list)
 		return true;
 
 	const struct prefix prefix = packet_address(headers, address);
-	const struct range range = prefix_range(&prefix);
 
-	return list_find_holder(list, &range);
+	return list_find_source(list, kind, &prefix);
 }
 
 static bool fits(const struct match *match, const struct hg_matcher *matcher,
@@ -53,8 +52,8 @@ static bool fits(const struct match *match, const struct hg_matcher *matcher,
 	const struct hg_headers *headers = &packet->headers;
 
 	return fitting_rules(matcher, packet) && match_fits_interface(match, interface) &&
-	       list_fits(match->from, headers, &headers->source) &&
-	       list_fits(match->to, headers, &headers->destination);
+	       list_fits(match->from, headers, &headers->source, headers->address_kind) &&
+	       list_fits(match->to, headers, &headers->destination, headers->family);
 }
 
 bool sieve_passes(const struct sieve *sieve, const struct packet_facts *packet,

@@ -162,7 +162,9 @@ static bool splits_sources(const struct rule *rule, const struct override *overr
 
 	const struct list_summary *list = &override->from->summary;
 
-	return ((list->edges[HG_IPV4] | list->nat64_edges) & low_bits(32 - rule->per[HG_IPV4])) ||
+	/* Any IPv6 entry may hold NAT64 addresses, which count as IPv4 ones do. */
+	return ((list->edges[HG_IPV4] | list->edges[HG_IPV6]) &
+		low_bits(32 - rule->per[HG_IPV4])) ||
 	       (list->edges[HG_IPV6] & low_bits(128 - rule->per[HG_IPV6]));
 }
 

@@ -198,6 +198,7 @@ struct config {
 	const struct list *allow, *deny; /* NULL: empty */
 	struct feed **feeds;
 	size_t feed_count;
+	struct hg_nat64 nat64;
 	struct tunnel tunnels[HG_MAX_TUNNELS];
 	size_t tunnel_count;
 	struct rule *rules;

@@ -188,6 +188,9 @@ int check_pattern_count(const struct config *config, struct error *err);
 int parse_on_outage(struct rule *rule, const char *text, struct error *err);
 void warn_of_idle_fleet(struct reader *reader, const struct node *root);
 
+read_fn read_nat64; /* struct hg_nat64 */
+write_fn write_nat64;
+
 /* Warns if forged packets can bring @rule's ban. Call it before the rule is added to the config. */
 void ban_review(struct reader *reader, const struct node *node, const struct rule *rule);
 

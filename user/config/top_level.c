@@ -261,6 +261,7 @@ const struct key config_keys[] = {
 	{ "api", read_api, write_api, WHOLE },
 	{ "allow", read_addresses, write_addresses, FIELD(config, allow) },
 	{ "deny", read_addresses, write_addresses, FIELD(config, deny) },
+	{ "nat64", read_nat64, write_nat64, FIELD(config, nat64) },
 	{ "tunnels", read_tunnels, write_tunnels, WHOLE },
 	{ "responder", read_responder, write_responder, WHOLE },
 	{ "fleet", read_fleet, write_fleet, WHOLE },

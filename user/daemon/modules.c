@@ -414,6 +414,7 @@ static int open_bans(struct daemon *daemon, struct error *err)
 		.publish = publish_ban_trust,
 		.context = daemon,
 	};
+	api_follow_nat64(daemon->api, daemon->dataplane->nat64);
 	api_add_routes(daemon->api, bans_routes, daemon->bans_api);
 	return 0;
 }

@@ -37,6 +37,10 @@ struct budget budget_find(const struct dataplane *dataplane, const struct rulese
 	const struct hg_policy *policy = dataplane_policy(dataplane);
 	const struct hg_rule *rule = &policy->rules[position];
 	uint32_t source_class = inspect_class(ruleset, HG_TABLE_SOURCES, address);
+
+	if (!policy->tiers_by_source_class[source_class][position])
+		source_class = inspect_translated_class(ruleset, address);
+
 	unsigned int tier = policy->tiers_by_source_class[source_class][position];
 
 	if (hg_tier_depends_on_trust(rule, tier))

@@ -25,7 +25,7 @@
 struct query {
 	const struct explainer *explainer;
 	struct flow flow;
-	uint32_t source_class;
+	uint32_t source_class, translated_class;
 	bool is_trusted;
 	struct visits visits;
 
@@ -48,11 +48,12 @@ static void finish_one(void *argument)
 	free(query);
 }
 
-/* Returns the narrowest entry of @list that holds @address, or NULL. @list may be NULL. */
-static struct explained_entry *find_entry(const struct list *list, const struct prefix *address)
+/* Returns the narrowest entry of @list that holds the address, or NULL. @list may be NULL. */
+static struct explained_entry *find_entry(const struct query *query, const struct list *list)
 {
-	struct range range = prefix_range(address);
-	const struct range *holder = list_find_holder(list, &range);
+	const struct prefix *address = &query->flow.address;
+	const struct range *holder = list_find_source(
+		list, address_kind_of(query->explainer->dataplane->nat64, address), address);
 
 	if (!holder)
 		return NULL;
@@ -106,12 +107,13 @@ static struct time_left *time_left_until(uint64_t until_ns)
 	return left;
 }
 
-static struct explained_entry *describe_override(const struct budget *budget)
+static struct explained_entry *describe_override(const struct query *query,
+						 const struct budget *budget)
 {
 	if (!budget->override)
 		return NULL;
 	if (budget->override->from)
-		return find_entry(budget->override->from, &budget->flow.address);
+		return find_entry(query, budget->override->from);
 
 	struct explained_entry *entry = xcalloc(1, sizeof(*entry));
 
@@ -162,10 +164,11 @@ static void describe_limit(struct query *query, size_t position, struct explaine
 	const struct flow flow = flow_under(query, rule);
 	const struct budget budget = budget_find(explainer->dataplane, ruleset, position, &flow);
 	const struct balance balance = budget_balance(&budget);
-	const struct prefix source = inspect_source(budget.rule, &query->flow.address);
+	const struct prefix source =
+		inspect_source(query->explainer->dataplane, budget.rule, &query->flow.address);
 
 	*out = (struct explained_limit){
-		.override = describe_override(&budget),
+		.override = describe_override(query, &budget),
 		.source = xstrdup(rule_counts_sources(rule) ? prefix_text(&source).s : "all"),
 		.with = describe_fields(rule->with & flow.known, &flow),
 		.needs = describe_fields(rule->with & ~flow.known, NULL),
@@ -205,8 +208,9 @@ static char *summarize_for(const struct match *match, bool is_in_not, bool *exce
 static bool class_fits(const struct query *query, enum hg_sense sense, size_t position)
 {
 	const struct hg_policy *policy = dataplane_policy(query->explainer->dataplane);
+	const __u64 *rules = policy->matchers[sense].by_source_class;
 
-	return policy->matchers[sense].by_source_class[query->source_class] >> position & 1;
+	return (rules[query->source_class] | rules[query->translated_class]) >> position & 1;
 }
 
 /* Whether one earlier `always: pass` takes all of the address's packets that match @position. */
@@ -288,14 +292,15 @@ static void describe_rule(struct query *query, size_t position, struct explained
 	const bool is_seen = (rule->spare & SPARE_SEEN) && is_seen_throughout(query, &rule->match);
 	const bool compares_ports = (query->flow.known & HG_WITH_PORT) && rule->match.ports.count;
 	const bool observes = rule->action == ACTION_OBSERVE;
-	const struct prefix source = inspect_source(compiled, &query->flow.address);
+	const struct prefix source =
+		inspect_source(query->explainer->dataplane, compiled, &query->flow.address);
 	struct hg_ban_trust_entry ban;
 
 	*out = (struct explained_rule){
 		.name = xstrdup(rule->name),
 		.match = match,
 		.applies = applies,
-		.from = applies ? find_entry(rule->match.from, &query->flow.address) : NULL,
+		.from = applies ? find_entry(query, rule->match.from) : NULL,
 		/* Being established is a property of one connection, and never of an address. */
 		.spared = hg_is_spared(compiled->flags, is_seen, query->is_trusted, false,
 				       is_returning),
@@ -333,6 +338,7 @@ void explain_address(const struct explainer *explainer, const struct flow *flow,
 		.explainer = explainer,
 		.flow = *flow,
 		.source_class = inspect_class(ruleset, HG_TABLE_SOURCES, address),
+		.translated_class = inspect_translated_class(ruleset, address),
 		.is_trusted = inspect_trust(dataplane, address) != HG_COVER_NONE,
 		.visits = inspect_visits(dataplane, address),
 		.pending = 1,
@@ -344,8 +350,8 @@ void explain_address(const struct explainer *explainer, const struct flow *flow,
 		.observing = dataplane_policy(dataplane)->observe,
 		.pause = time_left_until(dataplane->globals->paused_until_ns),
 		.returning = time_left_until(inspect_returning_until_ns(dataplane, address)),
-		.allow = find_entry(config->allow, address),
-		.deny = find_entry(config->deny, address),
+		.allow = find_entry(query, config->allow),
+		.deny = find_entry(query, config->deny),
 		.ban = find_ban_trust(query, KIND_BAN),
 		.trust = find_ban_trust(query, KIND_TRUST),
 		.protect = status_protect_read(dataplane),

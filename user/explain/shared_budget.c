@@ -56,7 +56,8 @@ static void on_balance(void *context, int code, const redisReply *reply)
 
 static struct hg_quota_key quota_key_of(const struct budget *budget)
 {
-	return inspect_quota_key(budget->rule, &budget->rule->tiers[budget->tier], &budget->flow);
+	return inspect_quota_key(budget->dataplane, budget->rule,
+				 &budget->rule->tiers[budget->tier], &budget->flow);
 }
 
 bool shared_budget_explain(struct fleet *fleet, const struct budget *budget,

@@ -56,7 +56,9 @@ bool fleet_describe(void *context, const struct hg_quota_key *key, unsigned int 
 				      128 :
 				      rule->per.lengths[key->family == HG_IPV4 ?
 								HG_ADDRESS_IPV4 :
-								hg_ipv6_address_kind(&key->source)],
+								hg_ipv6_address_kind(
+									fleet->dataplane->nat64,
+									&key->source)],
 	};
 	return true;
 }

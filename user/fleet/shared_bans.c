@@ -268,7 +268,7 @@ static const char *add_ban(struct dataplane *dataplane, const struct hg_rule *ru
 	const uint64_t until_ns = ban_trust_deadline_ns(monotonic_ns(), for_ns);
 	struct hg_ban_trust_entry present;
 
-	if (!ban_fits_rule(rule, prefix))
+	if (!ban_fits_rule(dataplane, rule, prefix))
 		return "this host's rule has another `per`";
 	if (rule_ban_get(dataplane, rule, prefix, &present) &&
 	    (present.expires_ns > until_ns || entry_is_same_time(present.expires_ns, until_ns)))

@@ -45,6 +45,7 @@ void dataplane_close(struct dataplane *dataplane)
 	map_memory_release(dataplane->policies, sizeof(*dataplane->policies));
 	map_memory_release(dataplane->counters, (cpus + 1) * sizeof(*dataplane->counters));
 	map_memory_release(dataplane->replies, sizeof(*dataplane->replies));
+	map_memory_release(dataplane->nat64, sizeof(*dataplane->nat64));
 	map_memory_release(dataplane->auto_ban_sizes, sizeof(*dataplane->auto_ban_sizes));
 	map_memory_release(dataplane->drop_caches, cpus * sizeof(*dataplane->drop_caches));
 	map_memory_release(dataplane->replay, sizeof(*dataplane->replay));

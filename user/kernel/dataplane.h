@@ -43,6 +43,7 @@ struct dataplane {
 	struct hg_policies *policies;
 	struct hg_counters *counters;
 	struct hg_replies *replies; /* NULL if opened from the pins of an older release */
+	struct hg_nat64 *nat64;	    /* NULL if opened from the pins */
 	struct hg_auto_ban_sizes *auto_ban_sizes; /* NULL if opened from the pins */
 	struct hg_drop_cache *drop_caches;	  /* for each CPU; NULL if opened from the pins */
 	struct hg_replay *replay;		  /* only in a private copy */

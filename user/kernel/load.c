@@ -134,13 +134,14 @@ static int map_all_memory(const struct object *object, struct dataplane *datapla
 	const int *maps = dataplane->maps;
 	int replay = bpf_object__find_map_fd_by_name(object->bpf, ".data.replay");
 
+	dataplane->nat64 = map_memory(maps[MAP_NAT64], sizeof(struct hg_nat64), 1);
 	dataplane->auto_ban_sizes =
 		map_memory(maps[MAP_AUTO_BAN_SIZES], sizeof(struct hg_auto_ban_sizes), 1);
 	dataplane->drop_caches = map_memory(maps[MAP_DROP_CACHES], sizeof(struct hg_drop_cache),
 					    dataplane->cpu_count);
 	if (!dataplane->pin_dir)
 		dataplane->replay = map_memory(replay, sizeof(struct hg_replay), 1);
-	if (!dataplane->auto_ban_sizes || !dataplane->drop_caches ||
+	if (!dataplane->nat64 || !dataplane->auto_ban_sizes || !dataplane->drop_caches ||
 	    (!dataplane->pin_dir && !dataplane->replay))
 		return fail(err, errno, "cannot map the program's memory: %m");
 	return dataplane_map_memory(dataplane, err) ?:

@@ -61,6 +61,7 @@ const struct part parts[MAP_COUNT] = {
 	[MAP_AUTO_BAN_SIZES] = { ".data.ban_sizes", "auto_ban_sizes", HG_BAN_TRUST_VERSION,
 				 .needs = 0 },
 
+	[MAP_NAT64] = { ".data.nat64", "nat64", HG_NAT64_VERSION, .needs = 0 },
 	[MAP_SAMPLES] = { "samples", "samples", HG_SAMPLES_VERSION, .needs = 0 },
 	[MAP_RESPOND_ENTRIES] = { "respond_entries", "diversions", HG_ACTIONS_VERSION,
 				  .needs = NEEDS(POLICIES) },

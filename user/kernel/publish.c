@@ -194,6 +194,7 @@ uint64_t publish_commit(struct dataplane *dataplane, const struct ruleset *rules
 	struct hg_policies *policies = dataplane->policies;
 	uint32_t old = policies->active;
 
+	*dataplane->nat64 = ruleset->config->nat64;
 	commit_auto_bans(dataplane, ruleset->config);
 	optional_tables_commit(dataplane);
 

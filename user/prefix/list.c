@@ -7,7 +7,6 @@
 
 #include "base/headroom.h"
 #include "layout.h"
-#include "prefix/prefixes.h"
 
 const struct range *list_find_holder(const struct list *list, const struct range *range)
 {
@@ -23,18 +22,28 @@ const struct range *list_find_holder(const struct list *list, const struct range
 	return best;
 }
 
+const struct range *list_find_source(const struct list *list, enum hg_address_kind kind,
+				     const struct prefix *source)
+{
+	struct range range = prefix_range(source);
+	const struct range *holder = list_find_holder(list, &range);
+	struct prefix client;
+
+	if (holder || !nat64_clients(kind, source, &client))
+		return holder;
+	range = prefix_range(&client);
+	return list_find_holder(list, &range);
+}
+
 static void summarize(struct list_summary *summary, const struct range *range)
 {
 	static const struct hg_seed seed = HG_FIXED_SEED;
-	const struct range nat64 = prefix_range(&nat64_prefix);
 	union hg_address first = { .halves = { range->first >> 64, range->first } };
 	union hg_address last = { .halves = { range->last >> 64, range->last } };
 
 	summary->hash += hg_source_hash(&seed, 0, range->family, &first) ^
 			 hg_source_hash(&seed, 1, range->family, &last);
 	summary->edges[range->family] |= range->first | ~range->last;
-	if (range_overlaps(range, &nat64))
-		summary->nat64_edges |= range->first | ~range->last;
 }
 
 int list_add(struct list *list, const struct range *range, size_t *room, struct error *err)

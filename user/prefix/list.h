@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 #include "prefix/list_options.h"
-#include "prefix/prefix.h"
+#include "prefix/nat64.h"
 
 #define LIST_MAX_ENTRIES 4194304 /* in all the lists of one rules file */
 
@@ -22,7 +22,6 @@ struct list_summary {
 	 * zero, no entry covers only part of an aligned block of 2^N addresses.
 	 */
 	address_t edges[HG_FAMILIES];
-	address_t nat64_edges; /* the same, for the entries that overlap 64:ff9b::/96 */
 };
 
 struct list {
@@ -35,6 +34,10 @@ struct list {
 
 /* Returns the narrowest entry that contains @range, or NULL, in linear time. @list may be NULL. */
 const struct range *list_find_holder(const struct list *list, const struct range *range);
+
+/* Like list_find_holder(), for a source of @kind. A NAT64 address falls back on its IPv4 client. */
+const struct range *list_find_source(const struct list *list, enum hg_address_kind kind,
+				     const struct prefix *source);
 
 /* Appends @range, and decrements *@room, the entries left for all lists. Fails if that is 0. */
 int list_add(struct list *list, const struct range *range, size_t *room, struct error *err);

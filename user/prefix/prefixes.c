@@ -7,8 +7,6 @@
 
 #include "base/memory.h"
 
-const struct prefix nat64_prefix = { (address_t)0x0064ff9b << 96, HG_IPV6, HG_NAT64_LENGTH };
-
 void cleanup_prefixes(struct prefixes *prefixes)
 {
 	free(prefixes->items);
@@ -55,7 +53,8 @@ static int add_range(struct prefixes *prefixes, const char *text, struct error *
 	return rc;
 }
 
-int prefixes_add(struct prefixes *prefixes, const char *text, struct error *err)
+int prefixes_add(struct prefixes *prefixes, const char *text, const struct hg_nat64 *nat64,
+		 struct error *err)
 {
 	struct prefix prefix;
 
@@ -66,7 +65,7 @@ int prefixes_add(struct prefixes *prefixes, const char *text, struct error *err)
 
 	if (rc)
 		return rc;
-	if (!strchr(text, '/') && !prefix_contains(&nat64_prefix, &prefix))
+	if (!strchr(text, '/') && address_kind_of(nat64, &prefix) == HG_ADDRESS_IPV6)
 		prefix = prefix_shorten(&prefix, 64);
 	return append(prefixes, &prefix, err);
 }

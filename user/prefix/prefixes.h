@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 #include "abi/sources/ban_trust.h"
-#include "prefix/prefix.h"
+#include "prefix/nat64.h"
 
 #define PREFIXES_MAX (HG_MAX_BAN_TRUST_ENTRIES + HG_MAX_BAN_TRUST_PREFIXES)
 
@@ -18,9 +18,10 @@ void cleanup_prefixes(struct prefixes *prefixes);
 
 /*
  * Appends an address, a prefix, or the fewest prefixes that make up a range A-B. A bare IPv6
- * address stands for its /64, unless it is an IPv4 host behind NAT64.
+ * address stands for its /64, unless it is an IPv4 host behind NAT64. @nat64 may be NULL.
  */
-int prefixes_add(struct prefixes *prefixes, const char *text, struct error *err);
+int prefixes_add(struct prefixes *prefixes, const char *text, const struct hg_nat64 *nat64,
+		 struct error *err);
 
 /* Orders by family, then by address, then with the wider prefix first. */
 int prefix_compare(const struct prefix *a, const struct prefix *b);
@@ -34,6 +35,3 @@ const struct prefix *prefixes_find(const struct prefixes *prefixes, const struct
 /* Returns an item that lies wholly inside @range, or NULL, in logarithmic time. */
 const struct prefix *prefixes_find_inside(const struct prefixes *prefixes,
 					  const struct range *range);
-
-/* 64:ff9b::/96 */
-extern const struct prefix nat64_prefix;

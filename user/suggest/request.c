@@ -21,6 +21,14 @@ HG_INLINE __u32 hg_frame_bytes(void *handle)
 	return ((const struct captured_frame *)handle)->wire_bytes;
 }
 
+/* A capture comes without a rules file. */
+HG_INLINE const struct hg_nat64 *hg_nat64_prefixes(void)
+{
+	static const struct hg_nat64 none;
+
+	return &none;
+}
+
 /* Returns SERVICE_KINDS for a packet that no suggested rule would match. */
 static enum service_kind service_kind_of(const struct hg_headers *headers)
 {

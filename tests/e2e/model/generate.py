@@ -9,7 +9,8 @@ from .reference import INTERFACES, Packet
 SOURCES = [
     "192.0.2.1", "192.0.2.2", "192.0.2.130", "192.0.3.1", "198.51.100.7", "203.0.113.255",
     "2001:db8:1::1", "2001:db8:1::2", "2001:db8:1:0:8000::1", "2001:db8:1:1::1", "2001:db8:2::1",
-    "64:ff9b::c000:201", "64:ff9b::c000:202", "64:ff9b::c633:6407",
+    "64:ff9b::c000:201", "64:ff9b::c000:202", "64:ff9b::c633:6407", "64:ff9b:1:fffe::c000:201",
+    "64:ff9b:1:0:c0:2:c000:0", "2001:db8:2:64::c000:201", "2001:db8:2:64::c000:282",
 ]
 SOURCE_PREFIXES = [
     "192.0.2.1/32", "192.0.2.0/25", "192.0.2.0/24", "192.0.0.0/16", "198.51.100.6/31",
@@ -120,7 +121,8 @@ def random_file(rng, algorithms):
     return {"sources": 16384, "interfaces": INTERFACES,
             "rules": [_rule(rng, f"r{number}", algorithms) for number in range(count)],
             **_sometimes(rng, 0.3, {"allow": _some(rng, SOURCE_PREFIXES, 2),
-                                    "deny": _some(rng, SOURCE_PREFIXES, 2)})}
+                                    "deny": _some(rng, SOURCE_PREFIXES, 2)}),
+            **_sometimes(rng, 0.5, {"nat64": ["2001:db8:2:64::/96", "2001:db8:64::/96"]})}
 
 
 def _payload(rng, sizes):

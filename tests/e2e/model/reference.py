@@ -7,9 +7,9 @@ import functools
 from ipaddress import ip_address, ip_network
 
 from .algorithms import ALGORITHMS, Limit, duration
+from .nat64 import forms_of_source, is_translated
 from .seen import Seen
 
-NAT64 = ip_network("64:ff9b::/96")
 INTERFACES = ["eth0", "eth1"]  # A replay's packets arrive on the first.
 TCP_FLAGS = ["fin", "syn", "rst", "psh", "ack", "urg", "ece", "cwr"]
 
@@ -32,6 +32,7 @@ class Packet:
     icmp_type: tuple = ()  # its name and its number
     datagram: int = None  # the same in all fragments of a datagram
     early_length: int = 0  # of the later fragments that passed before this first one
+    nat64: tuple = ()  # the file's key, which Reference fills in
 
 
 _address, _network = functools.cache(ip_address), functools.cache(ip_network)
@@ -39,6 +40,10 @@ _address, _network = functools.cache(ip_address), functools.cache(ip_network)
 
 def _covering(prefixes, address):
     return [net for net in map(_network, prefixes) if _address(address) in net]
+
+
+def _holds_source(prefixes, packet):
+    return any(_covering(prefixes, form) for form in forms_of_source(packet))
 
 
 def _in_ranges(ranges, value):
@@ -71,7 +76,7 @@ MATCHES = {
     "ports": lambda value, packet: _in_ranges(value, packet.port),
     "source_ports": lambda value, packet: _in_ranges(value, packet.source_port),
     "new": lambda value, packet: packet.new,
-    "from": lambda value, packet: _covering(value, packet.source),
+    "from": lambda value, packet: _holds_source(value, packet),
     "to": lambda value, packet: _covering(value, packet.to),
     "length": lambda value, packet: _in_ranges([value], packet.length),
     "fragment": lambda value, packet: packet.fragment,
@@ -107,7 +112,7 @@ class Rule:
             return "all"
         per = {"ipv4": 32, "ipv6": 64, **self.keys.get("per", {})}
         address = _address(packet.source)
-        length = per["ipv4"] + 96 if address in NAT64 else per[f"ipv{address.version}"]
+        length = per["ipv4"] + 96 if is_translated(packet) else per[f"ipv{address.version}"]
         return _network((address, length), strict=False)
 
     def bucket(self, packet):
@@ -120,10 +125,12 @@ class Rule:
 
     def tier(self, packet):
         """The position of the override with the longest prefix, or None."""
-        candidates = [(net.prefixlen, position)
-                      for position, override in enumerate(self.keys.get("overrides", []))
-                      for net in _covering(override["from"], packet.source)]
-        return max(candidates)[1] if candidates else None
+        for form in forms_of_source(packet):
+            if candidates := [(net.prefixlen, position)
+                              for position, override in enumerate(self.keys.get("overrides", []))
+                              for net in _covering(override["from"], form)]:
+                return max(candidates)[1]
+        return None
 
     def needs_first_fragment(self):
         return self.counts_ports() or self.match.keys() & {
@@ -180,9 +187,10 @@ class Reference:
         self.now = max(self.now, time)
         if packet.settled:
             return packet.settled
-        if _covering(self.file.get("allow", []), packet.source):
+        packet = self._with_nat64(packet)
+        if _holds_source(self.file.get("allow", []), packet):
             return "pass allow"
-        if _covering(self.file.get("deny", []), packet.source):
+        if _holds_source(self.file.get("deny", []), packet):
             return "drop deny"
         if any(self.now < self.banned_until[net]
                for net in _covering(self.banned_until, packet.source)):
@@ -201,7 +209,11 @@ class Reference:
 
     def is_undecided(self, time, packet):
         """Whether the manual leaves it open if the packet is seen."""
-        return not packet.settled and self.seen.is_undecided(packet, max(self.now, time))
+        return not packet.settled and self.seen.is_undecided(self._with_nat64(packet),
+                                                             max(self.now, time))
+
+    def _with_nat64(self, packet):
+        return dataclasses.replace(packet, nat64=self.file.get("nat64", ()))
 
     def _is_watched(self, packet):
         return any("seen" in rule.keys.get("spare", []) and _may_fit(rule.match, packet)

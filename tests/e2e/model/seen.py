@@ -4,12 +4,14 @@
 from fractions import Fraction
 from ipaddress import ip_address, ip_network
 
+from .nat64 import is_translated
+
 AFTER_S, FIRST_LASTS_S, CAME_BACK_LASTS_S = Fraction(1, 5), Fraction(31, 5), 3600
 
 
 def _visit(packet):
     address = ip_address(packet.source)
-    is_ipv4_client = address.version == 4 or packet.source.startswith("64:ff9b:")
+    is_ipv4_client = address.version == 4 or is_translated(packet)
     source = address if is_ipv4_client else ip_network((address, 64), strict=False)
     return source, packet.proto, packet.port
 

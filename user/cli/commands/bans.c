@@ -31,7 +31,7 @@ struct named_sources {
 static int take_entry(const char *entry, void *argument, struct error *err)
 {
 	struct named_sources *sources = argument;
-	const int rc = prefixes_add(&sources->parsed, entry, err);
+	const int rc = prefixes_add(&sources->parsed, entry, NULL, err);
 
 	if (!rc)
 		json_array_append_new(sources->texts, json_string(entry));

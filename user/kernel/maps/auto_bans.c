@@ -22,14 +22,13 @@ static struct hg_ban_trust_key key_under(const struct hg_rule *rule, const struc
 	return key;
 }
 
-bool is_source_of_rule(const struct hg_rule *rule, const struct prefix *prefix)
+bool is_source_of_rule(const struct dataplane *dataplane, const struct hg_rule *rule,
+		       const struct prefix *prefix)
 {
-	union hg_address source = { 0 };
-
-	prefix_to_bytes(prefix, &source);
-
-	const enum hg_address_kind kind =
-		prefix->family == HG_IPV4 ? HG_ADDRESS_IPV4 : hg_ipv6_address_kind(&source);
+	/* An ordinary /64 may begin with a NAT64 prefix. */
+	const enum hg_address_kind kind = prefix->length < HG_NAT64_LENGTH ?
+						  prefix->family :
+						  address_kind_of(dataplane->nat64, prefix);
 
 	return prefix->length == rule->per.lengths[kind];
 }
@@ -97,7 +96,8 @@ static bool make_offence_key(const struct dataplane *dataplane, const struct hg_
 	const struct hg_policy *policy = dataplane_policy(dataplane);
 	union hg_address source = { 0 };
 
-	if (!policy->ban_up_to_ns[rule - policy->rules] || !is_source_of_rule(rule, prefix))
+	if (!policy->ban_up_to_ns[rule - policy->rules] ||
+	    !is_source_of_rule(dataplane, rule, prefix))
 		return false;
 	prefix_to_bytes(prefix, &source);
 	*key = hg_source_key(rule->tiers, prefix->family, &source);

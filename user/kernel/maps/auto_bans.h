@@ -9,7 +9,8 @@
 #include "prefix/prefixes.h"
 
 /* Whether @rule's `per` counts exactly @prefix as one source. */
-bool is_source_of_rule(const struct hg_rule *rule, const struct prefix *prefix);
+bool is_source_of_rule(const struct dataplane *dataplane, const struct hg_rule *rule,
+		       const struct prefix *prefix);
 
 /* Gets @rule's ban with `blocks: rule` on exactly @prefix. Returns false if none is in force. */
 bool rule_ban_get(const struct dataplane *dataplane, const struct hg_rule *rule,

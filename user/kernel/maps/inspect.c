@@ -34,16 +34,20 @@ uint32_t inspect_class(const struct ruleset *ruleset, enum hg_prefix_table which
 	return 0;
 }
 
-static enum hg_address_kind address_kind_of(const struct prefix *address)
+uint32_t inspect_translated_class(const struct ruleset *ruleset, const struct prefix *source)
 {
-	union hg_address wire = wire_address(address);
+	struct prefix client;
 
-	return address->family == HG_IPV4 ? HG_ADDRESS_IPV4 : hg_ipv6_address_kind(&wire);
+	if (!nat64_clients(address_kind_of(&ruleset->config->nat64, source), source, &client))
+		return 0;
+	return inspect_class(ruleset, HG_TABLE_SOURCES, &client);
 }
 
-struct prefix inspect_source(const struct hg_rule *rule, const struct prefix *address)
+struct prefix inspect_source(const struct dataplane *dataplane, const struct hg_rule *rule,
+			     const struct prefix *address)
 {
-	return prefix_shorten(address, rule->per.lengths[address_kind_of(address)]);
+	return prefix_shorten(address,
+			      rule->per.lengths[address_kind_of(dataplane->nat64, address)]);
 }
 
 /* One table of bans or trust, with room for the value that a lookup points to. */
@@ -72,36 +76,38 @@ enum hg_cover inspect_trust(const struct dataplane *dataplane, const struct pref
 	return hg_cover_in_trie(read_ban_trust, &trie, address->family, &wire, &now_ns, false);
 }
 
-static union hg_address bucket_source(const struct hg_rule *rule, const struct flow *flow)
+static union hg_address bucket_source(const struct dataplane *dataplane, const struct hg_rule *rule,
+				      const struct flow *flow)
 {
 	const union hg_address wire = wire_address(&flow->address);
 	const struct hg_headers headers = { .destination = wire_address(&flow->destination),
 					    .port = flow->port,
 					    .source_port = flow->source_port,
 					    .family = flow->address.family };
-	union hg_address source = hg_bucket_source(rule, address_kind_of(&flow->address), &wire);
+	union hg_address source =
+		hg_bucket_source(rule, address_kind_of(dataplane->nat64, &flow->address), &wire);
 
 	if (rule->flags & HG_RULE_JOINED)
 		source.halves[1] ^= hg_joined_fields(rule, &headers);
 	return source;
 }
 
-static struct hg_source_key key_of(const struct hg_rule *rule, const struct hg_tier *tier,
-				   const struct flow *flow)
+static struct hg_source_key key_of(const struct dataplane *dataplane, const struct hg_rule *rule,
+				   const struct hg_tier *tier, const struct flow *flow)
 {
-	const union hg_address source = bucket_source(rule, flow);
+	const union hg_address source = bucket_source(dataplane, rule, flow);
 
 	return hg_source_key(tier, hg_bucket_family(rule, flow->address.family), &source);
 }
 
-struct hg_quota_key inspect_quota_key(const struct hg_rule *rule, const struct hg_tier *tier,
-				      const struct flow *flow)
+struct hg_quota_key inspect_quota_key(const struct dataplane *dataplane, const struct hg_rule *rule,
+				      const struct hg_tier *tier, const struct flow *flow)
 {
 	return (struct hg_quota_key){
 		.bucket_id = tier->bucket_id,
 		.rule_id = rule->id,
 		.family = hg_bucket_family(rule, flow->address.family),
-		.source = bucket_source(rule, flow),
+		.source = bucket_source(dataplane, rule, flow),
 	};
 }
 
@@ -149,7 +155,7 @@ static bool find_way(const struct dataplane *dataplane, const struct hg_source_k
 uint64_t inspect_debt(const struct dataplane *dataplane, const struct hg_rule *rule,
 		      const struct hg_tier *tier, const struct flow *flow)
 {
-	struct hg_source_key key = key_of(rule, tier, flow);
+	struct hg_source_key key = key_of(dataplane, rule, tier, flow);
 	struct hg_bucket bucket;
 	struct cached_way way;
 
@@ -169,7 +175,7 @@ uint64_t inspect_debt(const struct dataplane *dataplane, const struct hg_rule *r
 bool inspect_was_refused(const struct dataplane *dataplane, const struct hg_rule *rule,
 			 const struct hg_tier *tier, const struct flow *flow, uint64_t since_ns)
 {
-	struct hg_source_key key = key_of(rule, tier, flow);
+	struct hg_source_key key = key_of(dataplane, rule, tier, flow);
 	uint64_t hash = hash_of(dataplane, &key);
 
 	for (size_t cpu = 0; cpu < dataplane->cpu_count; cpu++) {
@@ -188,7 +194,7 @@ struct hg_window_use inspect_window(const struct dataplane *dataplane, const str
 				    const struct hg_tier *tier, const struct flow *flow,
 				    struct hg_window *window)
 {
-	struct hg_source_key key = key_of(rule, tier, flow);
+	struct hg_source_key key = key_of(dataplane, rule, tier, flow);
 	struct hg_bucket bucket;
 	struct cached_way way;
 	uint64_t now_ns = monotonic_ns();
@@ -210,7 +216,7 @@ size_t inspect_log(const struct dataplane *dataplane, const struct hg_rule *rule
 		   const struct hg_tier *tier, const struct flow *flow,
 		   uint64_t left_ns[HG_MAX_LOG])
 {
-	struct hg_source_key key = key_of(rule, tier, flow);
+	struct hg_source_key key = key_of(dataplane, rule, tier, flow);
 	struct hg_log log = { .head = HG_LOG_START };
 	struct cached_way way;
 	uint64_t now_ns = monotonic_ns();
@@ -260,7 +266,7 @@ double inspect_longest_refill_s(const struct hg_policy *policy)
 uint64_t inspect_returning_until_ns(const struct dataplane *dataplane, const struct prefix *address)
 {
 	union hg_address wire = wire_address(address);
-	union hg_address key = hg_returning_key(address_kind_of(address), &wire);
+	union hg_address key = hg_returning_key(address_kind_of(dataplane->nat64, address), &wire);
 	uint64_t seen_ns;
 
 	if (bpf_map_lookup_elem(dataplane->optional_tables[HG_OPTIONAL_RETURNING], &key, &seen_ns))
@@ -281,7 +287,8 @@ struct visits inspect_visits(const struct dataplane *dataplane, const struct pre
 	const uint32_t count = hg_first_packet_lines(sources) + hg_came_back_lines(sources);
 	union hg_seen_line *lines = map_memory(table, sizeof(*lines), count);
 	const union hg_address wire = wire_address(address);
-	const union hg_address source = hg_returning_key(address_kind_of(address), &wire);
+	const union hg_address source =
+		hg_returning_key(address_kind_of(dataplane->nat64, address), &wire);
 	const uint64_t now_ns = monotonic_ns();
 
 	for (uint32_t protocol = 0; lines && protocol <= UINT8_MAX; protocol++) {

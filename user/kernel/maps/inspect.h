@@ -16,12 +16,16 @@ struct flow {
 uint32_t inspect_class(const struct ruleset *ruleset, enum hg_prefix_table which,
 		       const struct prefix *address);
 
+/* Returns the class among sources of the IPv4 client behind a NAT64 @source; or 0. */
+uint32_t inspect_translated_class(const struct ruleset *ruleset, const struct prefix *source);
+
 /* The prefix that @rule counts as one source, unless it is `per: all`. */
-struct prefix inspect_source(const struct hg_rule *rule, const struct prefix *address);
+struct prefix inspect_source(const struct dataplane *dataplane, const struct hg_rule *rule,
+			     const struct prefix *address);
 
 /* Returns the key of the fleet quota entry that a packet of @flow is charged to. */
-struct hg_quota_key inspect_quota_key(const struct hg_rule *rule, const struct hg_tier *tier,
-				      const struct flow *flow);
+struct hg_quota_key inspect_quota_key(const struct dataplane *dataplane, const struct hg_rule *rule,
+				      const struct hg_tier *tier, const struct flow *flow);
 
 enum hg_cover inspect_trust(const struct dataplane *dataplane, const struct prefix *address);
 
