@@ -8,7 +8,7 @@
 #include "limit/window_rules.h"
 #include "match/ban_trust.h"
 #include "match/classify.h"
-#include "match/fragments.h"
+#include "fragments.h"
 #include "connection/returning.h"
 #include "connection/seen.h"
 #include "protect/protect.h"

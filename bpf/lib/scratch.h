@@ -83,7 +83,7 @@ HG_INLINE struct scratch *this_scratch(void)
 	return bpf_map_lookup_elem(&cpu_scratch, &(__u32){ 0 });
 }
 
-/* A datagram whose first fragment has passed; see match/fragments.h. */
+/* A datagram whose first fragment has passed; see fragments.h. */
 struct passed_datagram {
 	__u64 key;
 	__u64 rules;

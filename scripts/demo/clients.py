@@ -33,13 +33,13 @@ class Tally:
         return f"{self.served:6} of {self.tried:<6}"
 
 
-async def fetch(source: str, server: str) -> bool:
+async def fetch(source: str, server: str, connect_timeout_s: float = CONNECT_TIMEOUT_S) -> bool:
     loop = asyncio.get_running_loop()
     with socket.socket() as connection:
         connection.setblocking(False)
         connection.bind((source, 0))
         try:
-            await asyncio.wait_for(loop.sock_connect(connection, (server, 80)), CONNECT_TIMEOUT_S)
+            await asyncio.wait_for(loop.sock_connect(connection, (server, 80)), connect_timeout_s)
             await loop.sock_sendall(connection, b"GET / HTTP/1.0\r\n\r\n")
             answer = await asyncio.wait_for(loop.sock_recv(connection, 4096), ANSWER_TIMEOUT_S)
         except (OSError, asyncio.TimeoutError):

@@ -20,5 +20,8 @@
 # These files may add `rules`, `allow` and `deny`. They come after this file's, in name order.
 include: [rules.d/*.yaml]
 
+# `protect` sheds forged floods, and needs no setting. With `observe: on`, headgate only counts.
+#observe: on
+
 # The built-in rules follow. They limit each source's new connections and pings, and never slow an
 # open connection. Add `action: observe` to a rule to only count what it would refuse.

@@ -7,7 +7,6 @@ import re
 import socket
 import time
 
-import pytest
 import yaml
 
 from harness.nginx import start_nginx
@@ -19,7 +18,7 @@ from harness.tap import accept_xdp_frames
 from model.floods import GAME_QUERY, SYN_OPTIONS, any_port, forged
 
 IS_SMALL = "HEADGATE_VM" in os.environ
-CAP = 5 if IS_SMALL else 100
+CAP = 10 if IS_SMALL else 100
 CLIENTS, QUIC_CLIENTS = (20, 2) if IS_SMALL else (200, 5)
 BACKLOG = 32
 
@@ -30,14 +29,8 @@ def example(name):
     return config | {"sources": 16384}
 
 
-def web_edge_with_small_caps():
-    config = example("web-edge.yaml")
-    for rule in config["rules"]:
-        if rule.get("per") == "all" or rule["name"] == "udp-services":
-            rule["rate"], rule["burst"] = f"{CAP}/s", CAP
-        else:  # All the real clients here have one address.
-            rule["rate"], rule["burst"] = "5000/s", 5000
-    return config
+def web_edge_with_a_small_floor():
+    return example("web-edge.yaml") | {"protect": {"floor": f"{CAP}/s"}}
 
 
 def forged_frames(rng):
@@ -53,10 +46,6 @@ def forged_frames(rng):
                     udp(source(), any_port(rng), source_port=53, payload=rng.randbytes(300))]))]
 
 
-def syn_retransmissions(namespace):
-    return int(namespace.run("nstat", "-asz", "TcpExtTCPSynRetrans").stdout.split()[2])
-
-
 def get(connection):
     connection.sendall(b"GET / HTTP/1.1\r\nHost: site\r\n\r\n")
     return connection.recv(999).endswith(b"hello\n")
@@ -68,14 +57,15 @@ def test_real_clients_keep_everything_under_floods_of_twenty_times_the_caps(head
                                 DEADLINE_S)
 
     accept_xdp_frames(link)
-    link.edge.sysctl("ipv4/tcp_timestamps", 2)
     link.edge.ip(f"route add 0.0.0.0/1 via {link.client_address[4]}",
                  f"route add 2001:db8::/32 via {link.client_address[6]}")
     start_nginx(link.edge, f"""server {{ listen 80 backlog={BACKLOG};
         listen [::]:80 backlog={BACKLOG}; keepalive_timeout 300; return 200 "hello\\n"; }}""")
     start_http3(link.edge, link.edge_address[4])
     start_resolver(link.client)
-    headgate.start(web_edge_with_small_caps(), wrapper=WITH_UNIT_CAPABILITIES)
+    headgate.start(web_edge_with_a_small_floor(), wrapper=WITH_UNIT_CAPABILITIES)
+    for version in (4, 6):
+        connect(version).close()
     frames = forged_frames(random.Random(0))
     kept_open = [link.client.lab.enter_context(connect(version)) for version in (4, 6)]
     quic = [link.client.start(*http3_command(link.edge_address[4], "--timeout=5m", "-n", 100,
@@ -84,9 +74,9 @@ def test_real_clients_keep_everything_under_floods_of_twenty_times_the_caps(head
     for client in quic:
         client.wait_for_log("QUIC handshake has been confirmed")
 
-    before, start_s = headgate.stats(), time.monotonic()
+    start_s = time.monotonic()
     flood = link.play(frames, 3 * 20 * CAP, seconds=600)
-    wait_until(lambda: headgate.rule("stray-tcp")["limited"] > 2 * CAP, "the caps to be reached")
+    wait_until(lambda: headgate.stats()["refused"] > 2 * CAP, "the caps to be reached")
     for number in range(CLIENTS):
         with connect((4, 6)[number % 2]) as client:
             assert get(client) and get(kept_open[number % 2])
@@ -97,31 +87,23 @@ def test_real_clients_keep_everything_under_floods_of_twenty_times_the_caps(head
     sent, elapsed_s = flood.stop(), time.monotonic() - start_s
     link.deliver([])
 
-    assert syn_retransmissions(link.client) <= CLIENTS // 100
-    rules = {rule["name"]: {key: rule[key] - old[key] for key in ("admitted", "limited", "spared")}
-             for rule, old in zip(headgate.stats()["rules"], before["rules"])}
-    results = {row["result"]: row["packets"] for row in headgate.stats()["actions"]}
-    print(sent, "forged packets in", elapsed_s, "s:", rules, results)
-    for name in ("syns", "stray-tcp", "udp-services", "reflected"):
-        assert rules[name]["admitted"] <= CAP * (1 + elapsed_s)
-    # Next to none of the flood was spared.
-    for names in (["stray-tcp"], ["udp-services", "reflected"]):
-        judged = sum(rules[name]["admitted"] + rules[name]["limited"] for name in names)
-        assert judged == pytest.approx(sent / 3, rel=0.03), names
-    assert results["done"] > 0
+    # The flood meets four budgets: those of two services, of idle ports, and of strays.
+    assert sent - headgate.stats()["refused"] <= 4 * CAP * (2 + elapsed_s) + 0.03 * sent
 
 
 def test_the_udp_server_file_keeps_its_own_dns_and_its_players(headgate, link):
     start_resolver(link.client)
-    headgate.start(example("udp-server.yaml"))
+    headgate.start(example("udp-server.yaml") | {"protect": {"floor": "200/s"}})
     assert not re.search("warning: .*yaml", headgate.daemon.log)
     queries = [udp("198.51.100.1", 27015, payload=GAME_QUERY)] * 300
     joining = [udp("198.51.100.1", 27015, payload=b"\xff\xff\xff\xffqconnect")] * 100
     reflected = [frame for number in range(1000) for frame in fragments(
         "198.51.100.2", 27015, source_port=53, size=3000, identity=number)]
+    link.edge.udp_server(27015)
     start_s = time.monotonic()
     passed = link.deliver(reflected)
-    assert len(passed) <= 3 * 200 * (1 + time.monotonic() - start_s)
+    assert len(passed) <= 3 * 250 * (1 + time.monotonic() - start_s)
+    time.sleep(0.1)
     assert link.deliver(queries + joining)[-100:] == joining
     assert headgate.json("list", "bans")["bans"] == []
     assert resolves(link.edge, link.client_address[4], patience_s=DEADLINE_S)

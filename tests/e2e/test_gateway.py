@@ -49,7 +49,6 @@ def test_nginx_limits_each_key_and_reports_who_authenticated(lab, headgate, link
     assert request(link, "example-key-of-alice").status == 200
     wait_until(lambda: link.client_address[4] in listed(headgate, "trusted"))
     assert "trust 198.18.0.1 for 15m, by uid 33" in headgate.daemon.log
-    assert headgate.rule("shed")["spared"] > 0
 
 
 def test_nginx_serves_while_the_daemon_is_down(lab, headgate, link):

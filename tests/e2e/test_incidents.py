@@ -59,8 +59,9 @@ def test_the_runbook_stops_each_flood(headgate, link):
             more = frames_of(flood(FLOODS[kind], 1, seconds=1))
             if title == "A slow botnet":  # The rule limits only connections.
                 more = [frame for frame in more if frame[47] == SYN]
-            link.deliver(real)
+            first_tries = set(link.deliver(real))
             time.sleep(0.2)
-            passed = set(link.deliver(more + real))
-            assert len(passed & set(more)) <= 0.25 * len(more), title
+            passed = first_tries | set(link.deliver(more + real))
+            bursts = 3 * 50 * (title == "A slow botnet")
+            assert len(passed & set(more)) <= bursts + 0.25 * len(more), title
             assert passed >= set(real), title

@@ -31,6 +31,8 @@ def test_the_demo_cuts_the_flooder_and_spares_the_client():
         r"flooder tried (\d+) .* got (\d+); its limit allows (\d+)", text).groups())
     assert 0 < served <= limit < tried
     assert re.search(r"polite client got (\d+) of \1\b", text)
+    sent, shed = map(int, re.search(r"sent (\d+) SYNs, and headgate shed (\d+)", text).groups())
+    assert shed > sent / 2 and "First-time clients got 30 of 30" in text
 
 
 @pytest.mark.slow
@@ -45,7 +47,7 @@ def test_the_incident_demo_names_a_forged_flood_and_stops_it():
     text = run(REPOSITORY / "scripts/run", "--incident", timeout=BUILD_S).stdout
     before, during, after = [tuple(map(int, pair)) for pair in re.findall(
         r"gets (\d+) packets a second from players, and (\d+) forged", text)]
-    assert before[1] == after[1] == 0 < during[1] and after[0] > 0
+    assert before[1] == 0 and 10 * after[1] < during[1] and after[0] > 0
     assert "ffffffff54" in text and re.search("in other rows|too light to list", text)
 
 

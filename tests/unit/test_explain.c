@@ -349,7 +349,9 @@ static void the_answer_is_the_worst_that_a_packet_can_meet(void **state)
 	      "        {name: rest, always: pass},"
 	      "        {name: unreached, rate: 1/s, burst: 1}]");
 	spend(5, "192.0.2.9", 1);
-	assert_string_equal(explain("192.0.2.9")->answer, "192.0.2.9 passes by rule rest, always");
+	assert_string_equal(
+		explain("192.0.2.9")->answer,
+		"192.0.2.9 is dropped by rule port, where it matches {proto: [tcp, udp], ports: [23]}. Otherwise it passes by rule rest, always");
 	assert_false(host.facts.rules[2].applies);
 	spend(0, "192.0.2.9", 1);
 	assert_conclusion("192.0.2.9", "pass", "rest");

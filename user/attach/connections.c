@@ -10,7 +10,7 @@
 #include "base/worker.h"
 #include "kernel/hooks/egress.h"
 #include "kernel/hooks/pinned_link.h"
-#include "kernel/maps/connections.h"
+#include "kernel/connections.h"
 #include "net/conntrack.h"
 #include "net/delivery.h"
 

@@ -7,7 +7,7 @@
 
 #include "base/log.h"
 #include "kernel/counters.h"
-#include "kernel/maps/connections.h"
+#include "kernel/connections.h"
 #include "kernel/pins.h"
 
 static const uint32_t only_slot;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "kernel/maps/connections.h"
+#include "kernel/connections.h"
 
 #include <bpf/bpf.h>
 
