@@ -451,7 +451,7 @@ static int skip_line(struct walk *walk)
 	yajl_free_error(walk->parser, cause);
 
 	const char *start = walk->document + strspn(walk->document, " \t\r\n");
-	const char *line_end = strchrnul(start, '\n');
+	const char *line_end = memchr(start, '\n', end - start) ?: end;
 
 	catch_up(walk);
 	/* A first line that is cut short shows by the next one, which starts another object. */
