@@ -26,8 +26,7 @@ HG_INLINE void observe(struct xdp_md *ctx, const struct hg_policy *policy, struc
 {
 	if (decision.verdict == HG_PASS && is_worth_noting(policy, &packet->headers))
 		note_passing(ctx, packet, counters);
-	if (may_answer_a_cookie(&packet->headers))
-		check_cookie_ack(ctx, &packet->headers, decision.verdict);
+	follow_cookies(ctx, &packet->headers, decision.verdict);
 	if (unlikely(decision.reason == HG_REASON_MALFORMED))
 		count_malformed(ctx);
 	else if (unlikely(globals.audit.positions))

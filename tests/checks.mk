@@ -20,7 +20,7 @@ test-vm-quick-6.12 test-vm-6.12: deb
 test-vm-6.1: VM_TESTS += vm/test_devices.py test_packets.py::test_replayed \
 	test_traffic.py::test_jumbo_frames_are_charged_at_full_length \
 	test_monitor.py::test_each_refusal_gets_a_line \
-	test_syncookie.py::test_what_cannot_be_answered_is_dropped_and_counted \
+	test_syncookie.py::test_what_cannot_be_answered_passes_the_second_time \
 	test_redirect.py::test_frames_arrive_unchanged \
 	test_respond.py::test_answers_429_in_place_of_the_gateway
 test-vm-6.12: VM_TESTS += vm/test_devices.py vm/test_clock.py
@@ -42,7 +42,8 @@ NAT_TESTS := $(addprefix test_connections.py::test_,tcp_is_spared_from_the_last_
 test-vm-floods: $(KERNELS:%=test-vm-floods-%)
 test-vm-floods-%: all
 	@HEADGATE_VM_NAT=1 scripts/vm $* env HEADGATE_BIN=$(BUILD)/headgate $(PYTEST) \
-		$(patsubst %,tests/e2e/test_%.py,forged_floods syncookie) $(NAT_TESTS:%=tests/e2e/%)
+		$(patsubst %,tests/e2e/test_%.py,forged_floods syncookie) tests/e2e/vm/test_replies.py \
+		 $(NAT_TESTS:%=tests/e2e/%)
 
 test-vm-tunnels: $(KERNELS:%=test-vm-tunnels-%)
 test-vm-tunnels-%: all

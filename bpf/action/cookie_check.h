@@ -142,12 +142,13 @@ HG_INLINE void note_cookie_sent(const struct hg_headers *headers)
 		WRITE_ONCE(globals.awaits_cookie_acks, true);
 }
 
-HG_INLINE void note_syn_repeated(const struct hg_headers *headers)
+VERIFIED_ALONE int note_syn_passing(const struct hg_headers *headers)
 {
-	struct sent_cookie *cookie = find_cookie(headers);
+	struct sent_cookie *cookie = headers ? find_cookie(headers) : NULL;
 
 	if (cookie && cookie->state == COOKIE_SENT)
 		cookie->state = COOKIE_IGNORED;
+	return 0;
 }
 
 /* Returns whether check_cookie_ack() must see this packet. Data is left on the fast path. */
@@ -186,6 +187,17 @@ VERIFIED_ALONE int check_cookie_ack(struct xdp_md *ctx, const struct hg_headers 
 	if (!READ_ONCE(replies.awaited.since_ns) && socket_state(ctx, headers) == COOKIE_ACCEPTED)
 		await_connection(headers);
 	return 0;
+}
+
+/* Call this for each packet on the full path. A second SYN may be admitted, spared or queued. */
+HG_INLINE void follow_cookies(struct xdp_md *ctx, const struct hg_headers *headers, __u32 verdict)
+{
+	if (likely(!globals.awaits_cookie_acks) || headers->protocol != IPPROTO_TCP)
+		return;
+	if (may_answer_a_cookie(headers))
+		check_cookie_ack(ctx, headers, verdict);
+	else if (verdict == HG_PASS && (headers->traits & HG_TRAIT_NEW))
+		note_syn_passing(headers);
 }
 
 /* The egress program calls this for each packet. A connection may be over within moments. */

@@ -127,6 +127,11 @@ VERIFIED_ALONE int make_cookie(struct xdp_md *ctx, const struct hg_headers *head
 	return state == BPF_TCP_NEW_SYN_RECV ? HG_ACTION_DUPLICATE : HG_ACTION_QUEUED;
 }
 
+HG_INLINE bool may_send_cookies(void)
+{
+	return replies.cookie_obstacle == HG_COOKIES_ALLOWED && !are_cookies_stopped();
+}
+
 /* Leaves the SYN-ACK in @scratch, if the result is HG_ACTION_DONE. */
 HG_INLINE enum hg_action_result prepare_cookie(struct xdp_md *ctx, const struct hg_headers *headers,
 					       struct scratch *scratch)
@@ -135,8 +140,7 @@ HG_INLINE enum hg_action_result prepare_cookie(struct xdp_md *ctx, const struct 
 	struct syn_ack_model model = {};
 	__u32 cookie = 0;
 
-	if (replies.cookie_obstacle != HG_COOKIES_ALLOWED || are_cookies_stopped() ||
-	    look_for_connection(ctx))
+	if (!may_send_cookies() || look_for_connection(ctx))
 		return HG_ACTION_NO_COOKIES;
 	if (!find_reply_path(ctx, headers, reply))
 		return HG_ACTION_UNANSWERABLE;
@@ -155,13 +159,8 @@ HG_INLINE enum hg_action_result prepare_cookie(struct xdp_md *ctx, const struct 
 	return HG_ACTION_DONE;
 }
 
-HG_INLINE enum hg_action_result syncookie_validate(struct xdp_md *ctx,
-						   const struct hg_headers *headers)
+HG_INLINE enum hg_action_result try_cookie(struct xdp_md *ctx, const struct hg_headers *headers)
 {
-	if (is_seen(came_back(headers))) {
-		note_syn_repeated(headers);
-		return HG_ACTION_QUEUED;
-	}
 	if (IS_MEMBER)
 		return HG_ACTION_NO_COOKIES;
 	if ((headers->traits & HG_TRAIT_FRAGMENT) || (headers->tcp_flags & TCP_FIN) ||
@@ -173,6 +172,26 @@ HG_INLINE enum hg_action_result syncookie_validate(struct xdp_md *ctx,
 	struct scratch *scratch = this_scratch();
 
 	return scratch ? prepare_cookie(ctx, headers, scratch) : HG_ACTION_UNANSWERABLE;
+}
+
+/*
+ * A source that has come back before never has to wait again. It still gets a cookie where one
+ * works, since a flood from fixed sources soon repeats a port by chance.
+ */
+HG_INLINE enum hg_action_result syncookie_validate(struct xdp_md *ctx,
+						   const struct hg_headers *headers)
+{
+	int sighting = came_back(headers);
+	const bool is_familiar = sighting == SIGHTING_FAMILIAR;
+
+	if (is_familiar && may_send_cookies())
+		sighting = sight(key_of_incoming(headers), coarse_time_ns());
+	if (is_seen(sighting))
+		return HG_ACTION_QUEUED;
+
+	const enum hg_action_result result = try_cookie(ctx, headers);
+
+	return is_familiar && result != HG_ACTION_DONE ? HG_ACTION_QUEUED : result;
 }
 
 /* Returns the XDP action. */

@@ -10,13 +10,14 @@ import errno
 import fcntl
 import itertools
 import random
+import socket
 import struct
 
 import pytest
 
 from harness import packets as p
 from harness.program import Program
-from harness.tap import accept_xdp_frames
+from harness.tap import accept_xdp_frames, describe_sender
 from test_monitor import packets_of, watch
 from test_packets import PROBES, TABLES, rows
 from test_reject import exchanges, results
@@ -99,6 +100,23 @@ def test_a_refusal_is_the_same_and_lies_in_one_buffer(lab, headgate, link):
                 frame, answer = exchanges(source)[index]
                 assert program.run(frame, min(length, len(frame)))[:3] == (
                     "tx", answer, len(answer)), (source, index, length)
+
+
+def test_no_buffer_is_trimmed_off_where_the_driver_would_free_it_twice(lab, headgate, link):
+    target = lab.link(lab.namespace("scrubber"), link.edge, 1)
+    accept_xdp_frames(target)
+    program = start(lab, headgate, link, {"rules": [
+        {"name": name, "match": match, "per": "all", "rate": "1/day", "action": name,
+         "redirect_to": target.name}
+        for name, match in (("reject", {"proto": "tcp", "new": True}), ("redirect", {"proto": "udp"}))]})
+    frames = [p.tcp(p.SOURCE[4]), p.udp(p.SOURCE[4])]
+    program.interface_index = link.edge.call(socket.if_nametoindex, link.name)
+    link.deliver(frames)
+    headgate.daemon.kill()
+    assert [program.run(frame, 14).action for frame in frames] == ["tx", "redirect"]
+    describe_sender(headgate, keeps_buffers=True)
+    assert [program.run(frame, 14).action for frame in frames] == ["drop", "drop"]
+    assert [program.run(frame, len(frame)).action for frame in frames] == ["tx", "redirect"]
 
 
 def test_a_redirected_frame_is_the_same_and_starts_in_its_first_buffer(lab, headgate, link):

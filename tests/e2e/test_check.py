@@ -148,3 +148,14 @@ def test_a_command_that_is_suspended_goes_on_waiting_for_the_daemon(lab, tmp_pat
             command.send_signal(number)
         connection.sendall(b'HTTP/1.0 200 OK\r\n\r\n{"changed": true}')
     assert command.wait() == 0, command.log
+
+
+def test_a_burst_that_starves_tcp_gets_a_warning(headgate):
+    for proto, rate, burst, warns in [
+            ("tcp", "10mbit/s", "64KiB", True), (["tcp", "udp"], "1gbit/s", "1MB", True),
+            ("tcp", "10mbit/s", "256KiB", False), ("udp", "10mbit/s", "64KiB", False),
+            ("tcp", "10kB/s", "64KiB", False)]:
+        headgate.write({"rules": [{"name": "bulk", "match": {"proto": proto}, "rate": rate,
+                                   "burst": burst}]})
+        said = headgate.cli("check", "-c", headgate.rules_path).stderr
+        assert ("TCP sends in bursts" in said) == warns, (proto, rate, burst)

@@ -55,11 +55,12 @@ def test_every_problem_is_reported(lab, headgate, link, tmp_path):
     assert text.stdout.count("\nerror ") == 7 and "7 errors" in text.stderr
 
 
-def test_redirect_targets_are_checked(headgate, link):
+def test_redirect_targets_are_checked(lab, headgate, link):
     headgate.write({"interfaces": "e0", "rules": [
         {"name": f"to-{name}", "rate": "1/s", "action": "redirect", "redirect_to": name}
-        for name in ("e9", "lo", "e0")]})
-    link.client.run("ethtool", "-K", link.client_name, "gro", "on")
+        for name in ("e9", "lo", "e1")]})
+    lab.link(link.client, link.edge, 1)
+    link.client.run("ethtool", "-K", "c1", "gro", "on")
     [(_, missing), (_, unfit)] = findings(headgate, result="warning")
     assert 'no interface "e9"' in missing and "lo is not an Ethernet" in unfit
 

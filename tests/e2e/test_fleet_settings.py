@@ -53,7 +53,8 @@ def test_a_setting_that_conflicts_on_one_host_waits_there_and_holds_up_no_other(
 
 
 def test_settings_that_fit_only_together_apply_when_they_are_read_apart(fleet):
-    [issuer] = fleet.join(0, rules=[{**WEB, "action": "drop", "redirect_to": "e0"}])
+    [issuer] = fleet.join(0, rules=[{**WEB, "action": "drop", "redirect_to": "x0"}])
+    issuer.namespace.ip("link add x0 type veth peer name x1")
     issuer.cli("set", "web", "rate=10mbit/s", "burst=1MB", "--fleet")
     fill_a_page(issuer)
     issuer.cli("set", "web", "burst=2MB", "action=redirect", "--fleet")

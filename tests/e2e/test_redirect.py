@@ -125,3 +125,18 @@ def test_set_and_reload_switch_the_target(lab, headgate, link):
 def test_replay_needs_no_target(replay):
     assert replay.verdicts(rules("absent0"), [(0, p.udp(SOURCE))] * 2) == [
         "pass admitted", "redirect spill"]
+
+
+def test_a_filtered_interface_is_no_target_but_does_not_stop_a_start(lab, headgate, link):
+    accept_xdp_frames(link)
+    headgate.write({**rules("e0"), "interfaces": ["e0"]})
+    assert "which is filtered" in headgate.cli("check", "-c", headgate.rules_path, status=1).stderr
+    headgate.start(rules("e0"))
+    assert len(link.deliver([p.udp(SOURCE)] * 3)) == 1 and dropped(headgate, "no-target") == 2
+    assert "e0 is filtered" in headgate.json("status", status=None)["problems"][0]
+
+    link.edge.ip("link property add dev e0 altname uplink")
+    for target in ("e0", "uplink"):
+        headgate.write(rules(target, action="drop"))
+        headgate.cli("reload")
+        assert "is filtered" in headgate.cli("set", "spill", "action=redirect", status=1).stderr

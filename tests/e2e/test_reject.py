@@ -11,9 +11,10 @@ import pytest
 from harness import guests, packets as p
 from harness.capture import SECOND
 from harness.crowd import Crowd
+from harness.network import sending_cpu
 from harness.nginx import start_nginx
 from harness.process import wait_until
-from harness.tap import Tap, accept_xdp_frames
+from harness.tap import Tap, accept_xdp_frames, describe_sender
 
 SOURCES = "[192.0.2.0/24, 10.0.0.0/8, 2001:db8:1::/48, 0.0.0.0, 127.0.0.1, 224.0.0.1, '::']"
 RULES = f"""
@@ -96,11 +97,13 @@ def test_replies_are_right_to_the_byte(lab, mode):
 def test_real_clients_fail_at_once(headgate, link):
     accept_xdp_frames(link)
     start_nginx(link.edge)
-    headgate.start("rules: [{name: web, match: {ports: [9, 80]}, rate: 1/day}]")
+    headgate.start("""rules:
+      - {name: web, match: {proto: tcp, ports: 80, new: true}, rate: 1/day}
+      - {name: udp, match: {proto: udp, ports: 9}, rate: 1/day, action: reject}""")
     headgate.cli("set", "web", "action=reject")
     for version, family, code in ((4, socket.AF_INET, errno.EHOSTUNREACH),
                                   (6, socket.AF_INET6, errno.EACCES)):
-        link.deliver([p.udp(link.client_address[version])])
+        link.deliver([p.udp(link.client_address[version]), p.tcp(link.client_address[version], 80)])
         with pytest.raises(ConnectionRefusedError):
             link.client.socket(family).connect((link.edge_address[version], 80))
         client = link.client.socket(family, socket.SOCK_DGRAM)
@@ -109,7 +112,7 @@ def test_real_clients_fail_at_once(headgate, link):
         with pytest.raises(OSError) as refusal:
             client.recv(1)
         assert refusal.value.errno == code
-    assert headgate.metrics().sum("headgate_packets_total", verdict="reject", reason="web") == 4
+    assert headgate.metrics().sum("headgate_packets_total", verdict="reject") == 4
 
 
 def test_a_reply_takes_the_kernels_route_and_not_the_balancers(headgate, link):
@@ -156,6 +159,44 @@ def test_a_reply_follows_the_longest_route_in_any_table(headgate, link):
     link.edge.ip(*(f"route add 172.16.{n // 250}.{n % 250} dev x0" for n in range(4001)))
     headgate.daemon.wait_for_log("too many routes")
     assert replies_to("10.0.0.2") == sender
+
+
+def test_resetting_open_connections_is_refused_but_does_not_stop_a_start(headgate, link):
+    def rules(*matches):
+        return {"rules": [{"name": f"r{n}", "match": match, "rate": "1/day", "action": "reject"}
+                          for n, match in enumerate(matches)]}
+
+    tcp = {"proto": "tcp", "ports": 443}
+    headgate.write(rules({**tcp, "new": True}, {"proto": "udp"}, {"not": {"proto": "tcp"}},
+                         {**tcp, "tcp_flags": ["syn", "no-ack"]}))
+    headgate.cli("check", "-c", headgate.rules_path)
+    for match in ({"ports": 443}, {"not": tcp}, tcp):
+        headgate.write(rules(match))
+        assert "add `new: true`" in headgate.cli("check", "-c", headgate.rules_path, status=1).stderr
+
+    headgate.start()
+    assert len(link.deliver([p.tcp(p.SOURCE[4])] * 3)) == 1
+    assert 'rule "r0" rejects TCP' in headgate.json("status")["warnings"][0]
+    headgate.cli("reload")
+    headgate.cli("set", "r0", "action=drop")
+    for command in (["set", "r0", "action=reject"],
+                    ["rule", "add", "{name: more, match: {ports: 80}, rate: 9/s, action: reject}"]):
+        assert "add `new: true`" in headgate.cli(*command, status=1).stderr
+    headgate.write(rules(tcp, tcp))
+    assert 'rule "r1"' in headgate.cli("reload", status=1).stderr
+
+
+def test_a_cpu_without_a_send_queue_and_a_hidden_tag_count_no_reply(headgate, link):
+    """No veth has these limits, so the test writes them where the daemon would."""
+    tap = start(headgate, link)
+    headgate.daemon.kill()
+    frame, cpu = p.tcp(p.SOURCE[4], to="203.0.113.9"), sending_cpu()
+    for sender, is_sent in (({"cpus": cpu + 1}, True), ({"cpus": cpu}, cpu == 0),
+                            ({"strips_tags": True}, False), ({"keeps_buffers": True}, True)):
+        describe_sender(headgate, **sender)
+        before = results(headgate).get("done", 0)
+        link.deliver([frame])
+        assert results(headgate).get("done", 0) - before == len(tap.take(is_sent)) == is_sent
 
 
 def unanswerable():

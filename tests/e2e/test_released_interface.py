@@ -20,10 +20,10 @@ RULES = [
                           {"from": "trusted", "rate": "500/s"}]},
     {"name": "login", "match": {"ports": 20}, "rate": "1/day", "ban": {"after": 2}},
     {"name": "wall", "match": {"ports": 2, "from": "192.0.2.0/24"}, "always": "drop"},
-    {"name": "log", "match": {"ports": 21}, "rate": "5/min", "algorithm": "sliding-log",
-     "spare": "returning", "action": "reject"},
+    {"name": "log", "match": {"proto": "udp", "ports": 21}, "rate": "5/min",
+     "algorithm": "sliding-log", "spare": "returning", "action": "reject"},
     {"name": "sink", "match": {"ports": 22}, "rate": "1/s", "action": "redirect",
-     "redirect_to": "e0"},
+     "redirect_to": "e9"},
     {"name": "http", "match": {"proto": "tcp", "ports": 80, "new": True}, "rate": "1/s",
      "action": "respond"},
 ]

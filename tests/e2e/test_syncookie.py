@@ -137,6 +137,18 @@ def test_short_and_idle_connections_do_not_stop_cookies(headgate, link, crowd):
     assert results(headgate) == {"done": 4} and warnings(headgate) == ""
 
 
+def test_a_source_that_came_back_gets_a_cookie_or_else_passes(headgate, link, crowd):
+    listener = listen(link.edge)
+    start(headgate, link)
+    for repeats in (1, 0):  # The first shows the kernel's answer.
+        assert visit(crowd, listener, crowd.socket(address="10.7.0.1"))[0] == [repeats]
+    assert results(headgate) == {"no-listener": 1, "queued": 1, "done": 1}
+    signed = p.tcp("10.7.0.1", tcp_options=b"\x13\x12" + bytes(18))
+    assert link.deliver([signed]) == [signed]
+    accept_xdp_frames(link, False)
+    assert visit(crowd, listener, crowd.socket(address="10.7.0.1"))[0] == [1]
+
+
 def test_the_listeners_buffer_and_each_routes_mss_are_kept(headgate, link, crowd):
     listener = listen(link.edge, options=[(socket.SO_RCVBUF, 100_000)])
     link.edge.ip(f"route add 10.9.0.0/16 via {link.client_address[4]} advmss 1300")
@@ -216,14 +228,14 @@ def test_one_refused_ack_stops_cookies_with_the_daemon_dead(headgate, link, crow
 
 def test_cookies_that_do_not_arrive_stop_with_the_daemon_dead(headgate, link, crowd):
     listener = listen(link.edge)
-    start(headgate, link, rules=SYNS)
+    start(headgate, link, rules=SYNS.replace("action:", "spare: seen, action:"))
     show_the_kernels_answer(headgate, crowd, listener)
     headgate.daemon.kill()
     accept_xdp_frames(link, False)
     assert visit(crowd, listener, *(crowd.socket() for _ in range(8)))[0] == [1] * 8
     assert "did not reach their clients" in warnings(headgate)
     assert link.deliver([p.tcp("10.2.0.1")]) == []
-    assert results(headgate) == {"done": 8, "queued": 8, "no-cookies": 1}
+    assert results(headgate) == {"done": 8, "no-cookies": 1}
 
 
 def test_a_secret_timestamp_stops_cookies_with_the_daemon_dead(headgate, link, crowd):

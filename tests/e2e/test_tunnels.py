@@ -66,7 +66,8 @@ def test_the_commands_see_the_inner_client(headgate, link):
     headgate.start({"rules": []})
     link.play([t.gre(PROVIDER[4], p.udp(A))], 500)
     wait_until(lambda: "inside tunnels" in headgate.cli("top").stdout, "the hint")
-    headgate.write({**RULES, "rules": [{**RULES["rules"][2], "action": "reject"}]})
+    headgate.write({**RULES, "rules": [{**RULES["rules"][2], "action": "reject",
+                                       "match": {"proto": "tcp", "new": True}}]})
     headgate.cli("reload")
     top = headgate.cli("top").stdout
     assert A in top and "inside tunnels" not in top
@@ -101,7 +102,8 @@ def test_a_tun_device_is_filtered_beside_an_ethernet_one(headgate, link, tmp_pat
     headgate.start({"mode": "auto", "tunnels": TUNNELS, "rules": [
         {"name": "replies", "match": {"source_ports": 53}, "always": "drop",
          "spare": "established"},
-        {"name": "udp", "match": {"ports": 9}, "rate": "1/day", "burst": 2, "action": "reject"}]})
+        {"name": "udp", "match": {"proto": "udp", "ports": 9}, "rate": "1/day", "burst": 2,
+         "action": "reject"}]})
     monitor = headgate.background("monitor", "--count", 1, "--write", tmp_path / "seen.pcap")
     monitor.wait_for_log("watching")
     # Read as Ethernet, the last source would be the type of IPv4.

@@ -97,12 +97,33 @@ static void without_an_obstacle_the_driver_and_errno_decide(void **state)
 	}
 }
 
+static void a_drivers_limits_on_sending_are_known(void **state)
+{
+#define CHANNELS(count, cpus) .channels.combined_count = (count), .possible_cpus = (cpus)
+	static const struct {
+		struct nic nic;
+		unsigned int cpus;
+		bool keeps_buffers;
+	} cases[] = {
+		{ NIC("mlx5_core", CHANNELS(63, 128), MTU(3498)), 63, false },
+		{ NIC("mlx5_core", CHANNELS(32, 32), MTU(3499)), 0, true },
+		{ NIC("i40e", CHANNELS(8, 9), MTU(9000)), 8, false },
+		{ NIC("ice", CHANNELS(8, 64), MTU(9000)), 0, false },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		assert_int_equal(driver_sending_cpus(&cases[i].nic), cases[i].cpus);
+		assert_int_equal(driver_keeps_buffers(&cases[i].nic), cases[i].keeps_buffers);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_refused_setting_is_named_with_its_remedy),
 		cmocka_unit_test(a_setting_that_the_driver_takes_is_not_blamed),
 		cmocka_unit_test(without_an_obstacle_the_driver_and_errno_decide),
+		cmocka_unit_test(a_drivers_limits_on_sending_are_known),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

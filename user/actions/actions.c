@@ -2,11 +2,14 @@
 /* Passes each step of a switch on to the redirects and the responder, and counts their results. */
 #include "actions/actions.h"
 
+#include <errno.h>
+
 #include "base/log.h"
 #include "respond/respond.h"
 #include "api/prometheus.h"
 #include "actions/redirects.h"
 #include "actions/replies.h"
+#include "config/harm.h"
 #include "kernel/counters.h"
 #include "status/stats.h"
 
@@ -23,6 +26,7 @@ static const unsigned int possible_results[HG_VERDICT_COUNT] = {
 };
 
 struct actions {
+	const struct rules_in_force *rules;
 	struct redirects *redirects;
 	struct replies *replies;
 	struct respond *respond;
@@ -35,12 +39,16 @@ int actions_open(struct event_base *events, struct dataplane *dataplane,
 	const struct config *config = rules->ruleset->config;
 	struct actions *actions = xcalloc(1, sizeof(*actions));
 
+	actions->rules = rules;
 	actions->redirects = redirects_new(events, dataplane, rules);
 	actions->replies = replies_new(events, dataplane, rules);
 	actions->respond = respond_new(events, dataplane, rules, explainer);
 
 	int rc = redirects_prepare(actions->redirects, config, false, err);
+	struct error harm;
 
+	if (config_check_harm(config, NULL, &harm))
+		log_warning("%s", harm.text);
 	rc = rc ?: respond_prepare(actions->respond, config, err);
 	if (rc)
 		actions_close(actions);
@@ -68,6 +76,9 @@ void actions_interfaces_changed(struct actions *actions)
 int actions_prepare(struct actions *actions, const struct config *config, bool requested,
 		    struct error *err)
 {
+	if (requested && config_check_harm(config, actions->rules->ruleset->config, err))
+		return -EINVAL;
+
 	int rc = redirects_prepare(actions->redirects, config, requested, err) ?:
 			 respond_prepare(actions->respond, config, err);
 
@@ -92,6 +103,12 @@ bool actions_commit(struct actions *actions)
 
 void actions_report(const struct actions *actions, struct status *status)
 {
+	const struct config *config = actions->rules->ruleset->config;
+	struct error harm;
+
+	for (size_t i = 0; i < config->rule_count; i++)
+		if (rule_check_harm(config, &config->rules[i], &harm))
+			status_warning(status, "%s", harm.text);
 	redirects_report(actions->redirects, status);
 	respond_report(actions->respond, status);
 }

@@ -302,6 +302,12 @@ static inline bool match_has_protocol(const struct match *match, uint8_t protoco
 	return match->protocols[HG_IPV4][protocol / 64] >> protocol % 64 & 1;
 }
 
+/* Returns whether the only TCP segments that fit @match are those that open a connection. */
+bool match_only_opens(const struct match *match);
+
+/* Returns whether a segment of an open TCP connection can fit @match. */
+bool match_fits_open_tcp(const struct match *match);
+
 /* Fills in a zeroed @match so that it fits every IP packet. */
 void match_everything(struct match *match);
 

@@ -30,12 +30,12 @@ class Program:
         self._fd = _libbpf.bpf_prog_get_fd_by_id(link.xdp()["id"])
         assert self._fd >= 0, os.strerror(ctypes.get_errno())
         lab.callback(os.close, self._fd)
-        self._edge = link.edge
+        self._edge, self.interface_index = link.edge, 0  # 0 stands for no interface
         self._out = ctypes.create_string_buffer(65536)
 
     def run(self, frame, first_bytes, repeat=1):
         """Raises OSError before Linux 6.18, unless `first_bytes` is the whole frame."""
-        context = struct.pack("6I", 0, first_bytes, 0, 0, 0, 0)
+        context = struct.pack("6I", 0, first_bytes, 0, self.interface_index, 0, 0)
         context_out = ctypes.create_string_buffer(len(context))
         options = _Options(ctypes.sizeof(_Options), frame, ctypes.addressof(self._out), len(frame),
                            len(self._out), context, ctypes.addressof(context_out), len(context),

@@ -1,11 +1,13 @@
 # SPDX-License-Identifier: MIT
 """Sees the frames that XDP sends back or redirects, at the client end of a Link."""
 
+import json
 import select
 import socket
 import struct
 
 from .network import BUFFER_BYTES, ETH_P_ALL, SO_RCVBUFFORCE
+from .process import run
 
 SOL_PACKET, PACKET_AUXDATA, TP_STATUS_VLAN_VALID = 263, 8, 0x10
 AUXDATA = struct.Struct("IIIHHHH")
@@ -14,6 +16,14 @@ AUXDATA = struct.Struct("IIIHHHH")
 def accept_xdp_frames(link, on=True):
     """A veth loses what native XDP sends, unless its other end has GRO on."""
     link.client.run("ethtool", "-K", link.client_name, "gro", "on" if on else "off")
+
+
+def describe_sender(headgate, cpus=0, strips_tags=False, keeps_buffers=False):
+    """Overwrites the first interface's struct hg_sender. The daemon must be dead."""
+    pin = ["pinned", headgate.pin_dir / "maps-v3/replies", "key", 0, 0, 0, 0]
+    value = json.loads(run("bpftool", "--json", "map", "lookup", *pin).stdout)["value"]
+    sender = struct.pack("I?x?x", cpus, strips_tags, keeps_buffers)
+    run("bpftool", "map", "update", *pin, "value", *sender, *value[len(sender):])
 
 
 class Tap:

@@ -71,12 +71,13 @@ def test_a_bond_without_native_xdp_is_explained(headgate, link):
 
 
 def test_stripped_vlan_tags_are_pointed_out_under_reject(headgate, link):
-    headgate.start("rules: [{name: all, rate: 1/s, action: reject}]")
+    headgate.start("rules: [{name: all, match: {new: true}, rate: 1/s, action: reject}]")
     assert headgate.json("status")["warnings"] == []
     link.edge.ip("link add link e0 name e0.100 type vlan id 100")
     assert "rxvlan off` for e0" in headgate.json("status")["warnings"][0]
     for more, warns in (("", True), ("libxdp: {priority: 10}", False)):  # There, reject only drops.
-        headgate.write(f"rules: [{{name: all, rate: 1/s, action: reject}}]\n{more}")
+        headgate.write("rules: [{name: all, match: {new: true}, rate: 1/s, action: reject}]\n"
+                       + more)
         found = headgate.cli("check", "--host", "-c", headgate.rules_path, "-i", "e0", status=None)
         assert "mtu" in found.stdout and ("rxvlan off" in found.stdout) == warns
     link.edge.run("ethtool", "-K", "e0", "rxvlan", "off")
@@ -105,7 +106,7 @@ def test_a_bond_rejects_only_for_its_own_address(lab, headgate, link):
     link.edge.ip("link add bond0 type bond mode balance-rr", "link set e0 down",
                  "link set e0 master bond0", "link set bond0 up")
     headgate.interfaces = ["bond0"]
-    headgate.start("rules: [{name: out, match: {ports: 9}, rate: 1/day, action: reject}]")
+    headgate.start("rules: [{name: out, match: {proto: udp}, rate: 1/day, action: reject}]")
     frame = udp(SOURCE[4])
     link.send([frame, frame, bytes.fromhex("020000000077") + frame[6:]])
     wait_until(lambda: headgate.rule("out")["limited"] == 2)

@@ -5,13 +5,14 @@ import os
 import re
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import pytest
 import yaml
 
 from harness import sandbox, systemd
-from harness.packets import FORGED_MAC, SOURCE, udp
+from harness.packets import FORGED_MAC, SOURCE, tcp, udp
 from harness.process import REPOSITORY, run, wait_until
 from harness.tap import Tap, accept_xdp_frames
 
@@ -149,7 +150,7 @@ def test_a_member_redirects_but_sends_no_reply(lab, headgate, link, tools):
     headgate.start({**rules(), "rules": [
         {"name": "spill", "match": {"ports": 7}, **limit, "action": "redirect",
          "redirect_to": "e1"},
-        {"name": "refuse", "match": {"ports": 9}, **limit, "action": "reject"}]})
+        {"name": "refuse", "match": {"proto": "udp", "ports": 9}, **limit, "action": "reject"}]})
     assert "cannot answer" in headgate.daemon.log
     assert link.deliver(FRAMES) == [FRAMES[0], FRAMES[2]] and tap.take(1) == FRAMES[:1]
     assert headgate.metrics().sum("headgate_packets_total", verdict="drop") == 4
@@ -159,6 +160,17 @@ def test_a_member_redirects_but_sends_no_reply(lab, headgate, link, tools):
     assert "passes every packet" in headgate.cli(
         "detach", wrapper=["env", "LIBXDP_BPFFS=/nowhere"]).stderr
     assert link.deliver(FRAMES) == FRAMES
+
+
+def test_syncookie_drops_a_first_syn_and_passes_its_repeat(headgate, link):
+    headgate.start({**rules(), "rules": [{
+        "name": "syns", "match": {"proto": "tcp", "new": True}, "per": "all", "rate": "1/day",
+        "action": "syncookie"}]})
+    syns = [tcp(f"192.0.2.{n}") for n in range(1, 4)]
+    assert link.deliver(syns) == syns[:1]
+    time.sleep(0.25)
+    assert link.deliver(syns[1:]) == syns[1:]
+    assert any("libxdp" in line for line in headgate.json("status")["warnings"])
 
 
 def test_a_failed_start_leaves_the_old_member_in_charge(lab, link, tools):

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "cli/commands/check_host.h"
 #include "cli/commands/lifecycle.h"
+#include "config/harm.h"
 #include "reload/rules_file.h"
 #include "kernel/optional.h"
 
@@ -86,6 +87,7 @@ static int check(const struct invocation *invocation, struct error *err)
 				 option_value(invocation, "base-dir"), &config, err);
 
 	rc = rc ?: option_interfaces(invocation, config->interfaces, &config->interface_count, err);
+	rc = rc ?: config_check_harm(config, NULL, err);
 	rc = rc ?: check_certificate(config, err);
 	rc = rc ?: measure_lists(config, &list_bytes, err);
 	if (rc)

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Reads, checks and prints a rule's `action` and `redirect_to`. */
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -52,9 +51,7 @@ static bool matches_only_new_tcp(const struct match *match)
 {
 	static const uint64_t tcp[ARRAY_SIZE(match->protocols[0])] = { 1 << IPPROTO_TCP };
 
-	return !memcmp(match->protocols[HG_IPV4], tcp, sizeof(tcp)) &&
-	       (match->only_new ||
-		((match->tcp_flags_set & TH_SYN) && (match->tcp_flags_clear & TH_ACK)));
+	return !memcmp(match->protocols[HG_IPV4], tcp, sizeof(tcp)) && match_only_opens(match);
 }
 
 int action_check(const struct rule *rule, struct error *err)

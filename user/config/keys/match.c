@@ -51,6 +51,25 @@ static bool has_protocol(const struct match *match, enum hg_family family, unsig
 	return match->protocols[family][number / 64] >> number % 64 & 1;
 }
 
+bool match_only_opens(const struct match *match)
+{
+	return match->only_new ||
+	       ((match->tcp_flags_set & TH_SYN) && (match->tcp_flags_clear & TH_ACK));
+}
+
+static bool fits_all_tcp(const struct match *match)
+{
+	return match_has_protocol(match, IPPROTO_TCP) && !match_needs_first_fragment(match) &&
+	       !match->length.count && !match->ttl.count && !match->interfaces.count &&
+	       !match->only_new && !match->only_fragments && !match->from && !match->to;
+}
+
+bool match_fits_open_tcp(const struct match *match)
+{
+	return match_has_protocol(match, IPPROTO_TCP) && !match_only_opens(match) &&
+	       !(match->excepted && fits_all_tcp(match->excepted));
+}
+
 void match_everything(struct match *match)
 {
 	memset(match->protocols, 0xff, sizeof(match->protocols));

@@ -4,6 +4,7 @@
 #include <netinet/tcp.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "abi/policy.h"
 #include "abi/reasons.h"
@@ -248,11 +249,9 @@ static int check_placement(struct reader *reader, const struct node *node)
 /* Returns why `spare: established` can spare nothing that @match fits, or NULL if it can. */
 static const char *why_never_established(const struct match *match)
 {
-	const bool only_syns = match->only_new || ((match->tcp_flags_set & TH_SYN) &&
-						   (match->tcp_flags_clear & TH_ACK));
 	const bool has_tcp = match_has_protocol(match, IPPROTO_TCP);
 
-	if (match_has_protocol(match, IPPROTO_UDP) || (has_tcp && !only_syns))
+	if (match_has_protocol(match, IPPROTO_UDP) || (has_tcp && !match_only_opens(match)))
 		return NULL;
 	return has_tcp ? NEVER
 		       "a SYN belongs to no connection yet; spare `seen` or `returning` instead" :
@@ -273,6 +272,23 @@ static bool breaks_excepted_datagrams(const struct rule *rule)
 	return rule->always == ALWAYS_DROP && may_fit_later_udp_fragments(&rule->match) &&
 	       excepted && match_has_protocol(excepted, IPPROTO_UDP) &&
 	       match_needs_tcp_or_udp(excepted);
+}
+
+/* TCP sends a window at once. A bucket that holds less drops the end of each, and TCP backs off. */
+static bool starves_tcp(const struct rule *rule)
+{
+	const double least_bytes = 256 * 1024, round_trip_s = 0.1;
+	const struct rate *rate = &rule->limit.rate;
+
+	if (rule->always || rate->unit != UNIT_BYTES || !rule->limit.burst_given ||
+	    !match_fits_open_tcp(&rule->match))
+		return false;
+
+	const double per_s =
+		(double)rate->count / rate->divisor * NS_PER_S / (double)rate->period_ns;
+	const double burst = (double)rule->limit.burst;
+
+	return burst < per_s && (burst < least_bytes || burst < per_s * round_trip_s);
 }
 
 static int read_rule(struct reader *reader, const struct node *node, void *object)
@@ -300,6 +316,9 @@ static int read_rule(struct reader *reader, const struct node *node, void *objec
 	if ((rule.spare & SPARE_ESTABLISHED) && why_never_established(&rule.match))
 		warn_at(reader, node_key(node, "spare"), why_never_established(&rule.match));
 	ban_review(reader, node, &rule);
+	if (starves_tcp(&rule))
+		warn_at(reader, node_key(node, "burst"),
+			"TCP sends in bursts, so with this `burst` it gets far less than the rate; leave it out, or give at least 256KiB and a tenth of a second's rate");
 	if (breaks_excepted_datagrams(&rule))
 		warn_at(reader, node_key(node, "match"),
 			"later fragments that overtake their first have no ports or payload to fit `not`, so this rule drops some large datagrams that it excepts; add `ports: 0-65535` beside `not` to leave those fragments alone");

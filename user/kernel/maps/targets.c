@@ -151,6 +151,15 @@ int target_check(const char *name, bool native, struct error *err)
 	return found < 0 ? found : 0;
 }
 
+/* A frame that went back where it came from would move the router's MAC address to this port. */
+static bool is_filtered(const struct hg_globals *globals, int index)
+{
+	for (size_t i = 0; i < globals->interface_count; i++)
+		if ((int)if_nametoindex(globals->interfaces[i].name) == index)
+			return true;
+	return false;
+}
+
 static unsigned int sending_cpus(int index)
 {
 	CLEANUP(interfaces) struct interfaces all = { 0 };
@@ -167,6 +176,10 @@ int target_update(const struct dataplane *dataplane, uint32_t slot, const char *
 	uint64_t features = 0;
 	const bool native = has_native_link(dataplane->globals);
 	int found = probe(name, native, &features, err);
+
+	if (is_filtered(dataplane->globals, found > 0 ? found : -1))
+		found = fail(err, EINVAL, "%s is filtered; name an interface that is not", name);
+
 	int targets = dataplane->maps[MAP_TARGETS];
 	uint32_t index = found > 0 ? found : 0, current_index = 0;
 
