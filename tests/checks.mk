@@ -115,6 +115,10 @@ SOAK_S := 600
 soak: all
 	@HEADGATE_BIN=$(BUILD)/headgate $(PYTEST) --soak-seconds $(SOAK_S) tests/e2e/test_soak.py
 
+.PHONY: test-scenarios
+test-scenarios: all
+	@HEADGATE_BIN=$(BUILD)/headgate tests/scenarios/run $(SCENARIOS)
+
 test-slow: all released simulate-fleet
 	@HEADGATE_BIN=$(BUILD)/headgate $(PYTEST) --slow tests/e2e
 

@@ -6,7 +6,7 @@ DEFAULT_SERVER = 'server { listen 80; listen [::]:80; location / { return 200 "h
 CONFIG = """
 {main}
 daemon off;
-master_process off;
+{processes};
 pid nginx.pid;
 error_log stderr notice;
 events {{ worker_connections 1000; }}
@@ -22,10 +22,11 @@ http {{
 """
 
 
-def start_nginx(namespace, http=DEFAULT_SERVER, main="", folder=None, user=None):
+def start_nginx(namespace, http=DEFAULT_SERVER, main="", folder=None, user=None, workers=0):
     """Returns the Process once it listens. `http` and `main` are text for those contexts."""
     folder = folder or namespace.lab.folder("nginx")
-    (folder / "nginx.conf").write_text(CONFIG.format(http=http, main=main))
+    processes = f"worker_processes {workers}" if workers else "master_process off"
+    (folder / "nginx.conf").write_text(CONFIG.format(http=http, main=main, processes=processes))
     as_user = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups",
                "--pdeathsig=KILL"] if user else []
     namespace.sysctl("ipv4/ip_unprivileged_port_start", 0)

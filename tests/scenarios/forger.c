@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Sends an evenly paced flood in which no two datagrams are alike, and all checksums are right.
+ *
+ *   forger INTERFACE RATE SECONDS SEED FRAME,MASK,CHECKSUM_OFFSET...
+ *
+ * The frames take turns. The bits of a frame that are set in its mask are random; both are in hex.
+ * The offset is that of the TCP or UDP checksum. It is 0 for a later fragment, which takes the
+ * random bits of the frame before it. Prints "sending", and at the end or on SIGTERM
+ * "PACKETS START_NS END_NS", as the harness's sender does.
+ */
+#include <err.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <linux/if_ether.h>
+#include <linux/if_packet.h>
+#include <net/if.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <time.h>
+
+#define NS_PER_S 1000000000ULL
+#define MAX_PATTERNS 16
+#define IPV4_CHECKSUM_OFFSET 24
+#define IPV4_HEADER_END 34
+
+/* After a longer stall the flood does not catch up, since that would be a burst. */
+#define MAX_LAG_NS 2000000
+
+struct pattern {
+	uint8_t frame[ETH_FRAME_LEN], mask[ETH_FRAME_LEN];
+	size_t frame_bytes, mask_bytes, checksum_offset;
+};
+
+static volatile sig_atomic_t stopped;
+
+static void stop(int number)
+{
+	stopped = 1;
+}
+
+static uint64_t now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * NS_PER_S + now.tv_nsec;
+}
+
+static size_t parse_hex(const char *hex, uint8_t *bytes)
+{
+	size_t size = 0;
+
+	for (; size < ETH_FRAME_LEN && hex && hex[0] && hex[1]; hex += 2)
+		bytes[size++] = strtoul((char[]){ hex[0], hex[1], 0 }, NULL, 16);
+	return size;
+}
+
+static void parse_pattern(char *text, struct pattern *pattern)
+{
+	pattern->frame_bytes = parse_hex(strsep(&text, ","), pattern->frame);
+	pattern->mask_bytes = parse_hex(strsep(&text, ","), pattern->mask);
+	if (!text)
+		errx(2, "a pattern is FRAME,MASK,CHECKSUM_OFFSET");
+	pattern->checksum_offset = strtoul(text, NULL, 10);
+}
+
+/* Corrects a checksum for data whose 16-bit words have grown by @growth in all. */
+static void correct(uint8_t *checksum, int64_t growth)
+{
+	int64_t sum = 0xffff - (checksum[0] << 8 | checksum[1]) + growth;
+	uint16_t corrected = 0xffff - (sum % 0xffff + 0xffff) % 0xffff;
+
+	checksum[0] = corrected >> 8;
+	checksum[1] = corrected;
+}
+
+static void forge(const struct pattern *pattern, unsigned short dice[3], uint8_t *frame)
+{
+	bool is_ipv4 = pattern->frame[ETH_HLEN] >> 4 == 4;
+	int64_t growth = 0, header_growth = 0;
+
+	memcpy(frame, pattern->frame, pattern->frame_bytes);
+	for (size_t i = 0; i < pattern->mask_bytes; i++) {
+		if (!pattern->mask[i])
+			continue;
+		frame[i] ^= nrand48(dice) >> 20 & pattern->mask[i];
+		growth += (int64_t)(frame[i] - pattern->frame[i]) * (i % 2 ? 1 : 256);
+		if (i < IPV4_HEADER_END)
+			header_growth = growth;
+	}
+	if (is_ipv4)
+		correct(frame + IPV4_CHECKSUM_OFFSET, header_growth);
+	if (pattern->checksum_offset)
+		correct(frame + pattern->checksum_offset, growth);
+}
+
+int main(int argc, char **argv)
+{
+	static struct pattern patterns[MAX_PATTERNS];
+	struct sockaddr_ll address = { .sll_family = AF_PACKET };
+	uint64_t gap_ns, start_ns, end_ns, due_ns, sent = 0;
+	unsigned short dice[3] = { 0 }, datagram_dice[3] = { 0 };
+	int fd, count = argc - 5;
+
+	if (count < 1 || count > MAX_PATTERNS)
+		errx(2, "usage: forger INTERFACE RATE SECONDS SEED FRAME,MASK,CHECKSUM_OFFSET...");
+	address.sll_ifindex = (int)if_nametoindex(argv[1]);
+	fd = socket(AF_PACKET, SOCK_RAW, 0);
+	if (fd < 0 || !address.sll_ifindex || bind(fd, (void *)&address, sizeof(address)))
+		err(1, "%s", argv[1]);
+	gap_ns = (uint64_t)(NS_PER_S / strtod(argv[2], NULL));
+	dice[2] = strtoul(argv[4], NULL, 10);
+	for (int i = 0; i < count; i++)
+		parse_pattern(argv[5 + i], &patterns[i]);
+
+	signal(SIGTERM, stop);
+	puts("sending");
+	fflush(stdout);
+
+	due_ns = start_ns = now_ns();
+	end_ns = start_ns + (uint64_t)(strtod(argv[3], NULL) * NS_PER_S);
+	for (int turn = 0; !stopped && due_ns < end_ns; turn = (turn + 1) % count) {
+		const struct pattern *pattern = &patterns[turn];
+		struct timespec until = { .tv_sec = (time_t)(due_ns / NS_PER_S),
+					  .tv_nsec = (long)(due_ns % NS_PER_S) };
+		uint8_t frame[ETH_FRAME_LEN];
+
+		if (pattern->checksum_offset) {
+			memcpy(datagram_dice, dice, sizeof(dice));
+			forge(pattern, dice, frame);
+		} else {
+			unsigned short same_dice[3];
+
+			memcpy(same_dice, datagram_dice, sizeof(dice));
+			forge(pattern, same_dice, frame);
+		}
+		clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
+		if (send(fd, frame, pattern->frame_bytes, 0) >= 0)
+			sent++;
+		else if (errno != ENOBUFS)
+			err(1, "send");
+		due_ns += gap_ns;
+		if (due_ns + MAX_LAG_NS < now_ns())
+			due_ns = now_ns();
+	}
+	printf("%" PRIu64 " %" PRIu64 " %" PRIu64 "\n", sent, start_ns, now_ns());
+	return 0;
+}
