@@ -6,7 +6,7 @@ CLANG ?= clang
 PKG_CONFIG ?= pkg-config
 CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
 
-PACKAGES := libsystemd libbpf libxdp yaml-0.1 libevent_core libevent_extra jansson libpcap libmnl ncursesw \
+PACKAGES := libseccomp libsystemd libbpf libxdp yaml-0.1 libevent_core libevent_extra jansson libpcap libmnl ncursesw \
 	sqlite3 hiredis libevent_openssl openssl zlib libmaxminddb yajl
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wno-unused-parameter
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all

@@ -86,14 +86,15 @@ static void empty_members_are_kept_null_or_left_out(void **state)
 		    "'warnings': [], 'file': null, 'changes': [], 'reverted': false, 'marks': {}}");
 }
 
-static void older_and_newer_daemons_are_understood(void **state)
+static void a_newer_daemon_is_understood(void **state)
 {
 	CLEANUP(status) struct status status = { 0 };
 
-	decode("{" NO_DAEMON ", 'from_the_future': [1], 'fleet': {'state': 'shared', 'hosts': 2,"
+	decode("{" NO_DAEMON
+	       ", 'warnings': [], 'from_the_future': [1], 'fleet': {'state': 'shared', 'hosts': 2,"
+	       "'shards': {'shared': 64, 'local': 0, 'outage': 0}, 'unread_entries': 0, 'unapplied_entries': 0,"
 	       "'last_sync_seconds': 3, 'host': 'h', 'namespace': 'n', 'sources': 7}}",
 	       &status);
-	assert_null(status.fleet->shards);
 	assert_int_equal(status.fleet->tracked_sources, 7);
 	assert_true(status.fleet->sync.last_sync_seconds.value == 3);
 }
@@ -169,7 +170,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(every_member_survives_a_round_trip),
 		cmocka_unit_test(empty_members_are_kept_null_or_left_out),
-		cmocka_unit_test(older_and_newer_daemons_are_understood),
+		cmocka_unit_test(a_newer_daemon_is_understood),
 		cmocka_unit_test(a_bad_member_is_named),
 		cmocka_unit_test(only_a_problem_degrades_and_its_text_is_made_printable),
 		cmocka_unit_test(the_hosts_survive_a_round_trip),

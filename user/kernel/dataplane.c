@@ -35,8 +35,6 @@ void dataplane_close(struct dataplane *dataplane)
 {
 	if (!dataplane)
 		return;
-	if (dataplane->v1 && dataplane->globals)
-		layout_v1_sync_pause(dataplane->v1, dataplane->globals);
 	layout_v1_close(dataplane->v1);
 
 	const size_t cpus = dataplane->cpu_count;

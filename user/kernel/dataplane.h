@@ -36,7 +36,7 @@ struct dataplane {
 	int identity;				      /* see identity.h; or -1 */
 	bool adopted[MAP_COUNT]; /* The part has an earlier run's contents, migrated or not. */
 	bool pinned;		 /* dataplane_pin() has run. */
-	struct layout_v1 *v1;	 /* the maps of 0.1.0, while a copy of them is in use */
+	struct layout_v1 *v1;	 /* the maps of 0.1.0, until their copy is pinned */
 
 	/* These point into the maps, so the XDP program sees a store at once. */
 	struct hg_globals *globals;
@@ -73,8 +73,7 @@ int dataplane_pin(struct dataplane *dataplane, struct error *err);
 
 /*
  * Opens the pinned maps without loading a program, or else the maps of a running program whose pins
- * are out of sight. Returns -ENOENT if there is neither, and -EPROTO for an unknown layout. The
- * maps of 0.1.0 are read into a copy, and a change of the pause reaches them at dataplane_close().
+ * are out of sight. Returns -ENOENT if there is neither, and -EPROTO for an unknown layout.
  */
 int dataplane_open(const char *pin_dir, struct dataplane **out, struct error *err);
 

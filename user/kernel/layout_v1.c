@@ -243,10 +243,7 @@ void layout_v1_copy_counters(const struct layout_v1 *v1, struct hg_counters *out
 void layout_v1_sync_pause(struct layout_v1 *v1, struct hg_globals *copy)
 {
 	uint64_t old_ns = __atomic_load_n(&v1->shared->paused_until_ns, __ATOMIC_RELAXED);
-	uint64_t new_ns = __atomic_load_n(&copy->paused_until_ns, __ATOMIC_RELAXED);
 
-	if (new_ns != v1->copied_pause_ns)
-		__atomic_store_n(&v1->shared->paused_until_ns, new_ns, __ATOMIC_RELAXED);
-	else if (old_ns != v1->copied_pause_ns)
+	if (old_ns != v1->copied_pause_ns)
 		__atomic_store_n(&copy->paused_until_ns, old_ns, __ATOMIC_RELAXED);
 }

@@ -20,5 +20,5 @@ void layout_v1_copy_auto_ban_sizes(const struct layout_v1 *v1, struct hg_auto_ba
 /* Overwrites @out with the sum of all CPUs, so that repeating it counts nothing twice. */
 void layout_v1_copy_counters(const struct layout_v1 *v1, struct hg_counters *out);
 
-/* If the pause has changed in the old map or in @copy since it was copied, changes the other. */
+/* Copies the pause again, if it has changed in the old map since it was copied. */
 void layout_v1_sync_pause(struct layout_v1 *v1, struct hg_globals *copy);

@@ -54,7 +54,7 @@ static bool must_encode(struct codec *codec, const char *name, bool is_empty,
 		return false;
 	if (is_empty && presence == NULL_IF_EMPTY)
 		json_object_set_new(codec->output, name, json_null());
-	return !is_empty || presence == REQUIRED || presence == ADDED_LATER;
+	return !is_empty || presence == REQUIRED;
 }
 
 static bool has_type(const json_t *value, json_type type)

@@ -33,7 +33,6 @@ enum presence {
 	REQUIRED,      /* as it is */
 	NULL_IF_EMPTY, /* as null */
 	OMIT_IF_EMPTY, /* by leaving the member out */
-	ADDED_LATER,   /* as it is, but a daemon of release 0.1.0 leaves the member out */
 };
 
 /* Numbers for which zero and "none" differ. */

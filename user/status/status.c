@@ -156,14 +156,14 @@ static void fleet_members(struct codec *codec, void *object)
 	struct status_fleet *fleet = object;
 
 	sync_health_members(codec, &fleet->sync);
-	codec_object(codec, "shards", &fleet->shards, shard_members, ADDED_LATER);
+	codec_object(codec, "shards", &fleet->shards, shard_members, REQUIRED);
 	codec_string(codec, "host", &fleet->host, OMIT_IF_EMPTY);
 	if (!fleet->host)
 		return;
 	codec_string(codec, "namespace", &fleet->namespace, REQUIRED);
 	codec_count(codec, "sources", &fleet->tracked_sources, REQUIRED);
-	codec_count(codec, "unread_entries", &fleet->unread_entries, ADDED_LATER);
-	codec_count(codec, "unapplied_entries", &fleet->unapplied_entries, ADDED_LATER);
+	codec_count(codec, "unread_entries", &fleet->unread_entries, REQUIRED);
+	codec_count(codec, "unapplied_entries", &fleet->unapplied_entries, REQUIRED);
 }
 
 static void target_members(struct codec *codec, void *object)
@@ -214,7 +214,7 @@ static void status_members(struct codec *codec, void *object)
 	codec_bool(codec, "paused", &status->paused, REQUIRED);
 	codec_bool(codec, "observing", &status->observing, REQUIRED);
 	codec_strings(codec, "problems", &status->problems, REQUIRED);
-	codec_strings(codec, "warnings", &status->warnings, ADDED_LATER);
+	codec_strings(codec, "warnings", &status->warnings, REQUIRED);
 	codec_array(codec, "interfaces", &status->interfaces, &status->interface_count,
 		    interface_members, REQUIRED);
 	codec_object(codec, "protect", &status->protect, status_protect_members, OMIT_IF_EMPTY);

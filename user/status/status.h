@@ -94,7 +94,7 @@ struct shard_counts {
 
 struct status_fleet {
 	struct sync_health sync;
-	struct shard_counts *shards; /* NULL from a daemon of release 0.1.0 */
+	struct shard_counts *shards;
 
 	/* Only the daemon knows the rest. Without it, @host is NULL. */
 	char *host, *namespace;

@@ -79,7 +79,7 @@ static void render_file(const struct status *status)
 
 static void render_fleet(const struct status_fleet *fleet)
 {
-	uint64_t in_state = fleet->shards ? fleet->shards->in_state[fleet->sync.state] : HG_SHARDS;
+	uint64_t in_state = fleet->shards->in_state[fleet->sync.state];
 	struct text shards = { "" }, backlog = { "" };
 
 	if (in_state < HG_SHARDS)

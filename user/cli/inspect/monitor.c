@@ -101,8 +101,7 @@ static void write_packet(pcap_dumper_t *capture, const json_t *packet)
 	struct pcap_pkthdr header = {
 		.ts = { time_us / US_PER_S, time_us % US_PER_S },
 		.caplen = MIN(strlen(hex) / 2, sizeof(head)),
-		/* A daemon of release 0.1.0 gives the frame's length as "length". */
-		.len = member_integer(packet, "frame_length") ?: member_integer(packet, "length"),
+		.len = member_integer(packet, "frame_length"),
 	};
 
 	for (size_t i = 0; i < header.caplen; i++)
