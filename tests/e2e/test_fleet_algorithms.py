@@ -3,7 +3,7 @@
 
 import time
 
-from harness.fleet import REDIS_ADDRESS, Fleet, spread
+from harness.fleet import REDIS_ADDRESS, WEB, Fleet, Stream, spread
 from harness.process import wait_until
 from harness.redis import Redis
 
@@ -53,3 +53,11 @@ def test_the_log_is_for_one_host(headgate):
     file = {"fleet": {"redis": f"redis://{REDIS_ADDRESS}"}, "rules": rules("5/s", "sliding-log")}
     refusal = headgate.cli("check", "-c", headgate.write(file), status=1)
     assert "use sliding-window" in refusal.stderr
+
+
+def test_a_source_keeps_half_its_rate_while_it_repays_a_burst_on_four_hosts(lab):
+    fleet = Fleet(lab, 4)
+    fleet.start({"redis": Redis(fleet.client, REDIS_ADDRESS).url}, [{**WEB, "burst": 1000}])
+    stream = Stream("192.0.2.1", 200, lambda number: number % 4, at_once=4000)
+    with fleet.traffic([stream]):
+        fleet.settles({stream: 55})

@@ -8,15 +8,15 @@
  *
  * To follow a change, read these headers in order:
  *
- *   routes.h     reads the request into a struct ban_trust_change (change.h)
- *   gateway.h    keeps `api.gateway_group` to its own entries
- *   queue.h      gives it turns on the event loop
- *   guard.h      refuses a ban that is useless or dangerous
- *   guard_watch.h  suspends one that becomes dangerous later
- *   edit.h       writes all of it or none, to the kernel (tables.h) and the store (ban_store.h)
- *   recovery.h   takes it back after a failure, or settles it after a crash
- *   sweeper.h    frees its entries when they have expired
- *   upkeep.h     restores the bans at a start, and purges the store
+ *   routes.h       reads the request into a struct ban_trust_change (change.h)
+ *   gateway.h      keeps `api.gateway_group` to its own entries
+ *   queue.h        gives it turns on the event loop
+ *   guard.h        refuses a ban that is useless or dangerous
+ *   edit.h         writes all of it or none, to the kernel (tables.h) and the store (ban_store.h)
+ *   recovery.h     takes it back after a failure, or settles it after a crash
+ *   guard_watch.h  suspends a ban that becomes dangerous later
+ *   sweeper.h      frees its entries when they have expired
+ *   upkeep.h       restores the bans at a start, and purges the store
  */
 #pragma once
 

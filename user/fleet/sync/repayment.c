@@ -33,8 +33,7 @@ double repayment_longest_wait_s(const struct shared_limit *limit,
 static bool needs_schedule(const struct repayment *repayment, const struct shared_limit *limit,
 			   const struct hg_sync_validity *validity, double level)
 {
-	/* No overshoot is this deep. A source that gets here has made hosts begin again and again.
-	 */
+	/* No overshoot is this deep, so the source has made hosts draw new schedules. */
 	if (-level > validity->hosts * (limit->burst + limit->rate * settling_s(validity)))
 		return false;
 	if (!repayment->began_ns)
@@ -52,46 +51,50 @@ static double even_level(const struct shared_limit *limit, struct shared_balance
 	       limit->sliding * floor(balance.previous * balance.left_s / limit->window_s);
 }
 
+/* Advances the schedule to @at_ns. Returns by how much @level is above it, which is up to @most. */
+static double follow_schedule(struct repayment *repayment, const struct shared_limit *limit,
+			      const struct hg_sync_validity *validity, double level, double most,
+			      uint64_t at_ns)
+{
+	if (!repayment->began_ns) {
+		repayment->began_ns = repayment->level_ns = at_ns;
+		repayment->level = level;
+	}
+	repayment->level +=
+		(1 - KEPT_PART) * limit->rate * (double)(at_ns - repayment->level_ns) / NS_PER_S;
+	repayment->level_ns = at_ns;
+	/* Other hosts report their part of the overshoot late. */
+	if ((double)(at_ns - repayment->began_ns) / NS_PER_S < settling_s(validity))
+		repayment->level = fmin(repayment->level, level);
+	/* What the source does not use goes to the debt. */
+	repayment->level = fmax(repayment->level, level - most);
+	return level - repayment->level;
+}
+
 struct hg_quota repayment_quota(struct repayment *repayment, const struct shared_limit *limit,
 				struct shared_balance balance,
 				const struct hg_sync_validity *validity, uint64_t used,
 				uint64_t at_ns, uint64_t least_ns, double dither)
 {
 	const struct hg_quota strict = quota_make(limit, balance, used, at_ns, least_ns, dither);
+	struct shared_limit kept = { .rate = KEPT_PART * limit->rate, .packet = limit->packet };
+	struct shared_balance above = { .throttled = balance.throttled };
 
 	if (!needs_schedule(repayment, limit, validity, balance.level)) {
 		repayment->began_ns = 0;
 		return strict;
 	}
-
-	struct shared_limit kept = { .rate = KEPT_PART * limit->rate, .packet = limit->packet };
-	const double level = even_level(limit, balance);
-
-	/* Each host may spend all of this, so it is a host's part of the burst, and room for jitter. */
-	kept.burst = fmax(limit->burst / validity->hosts, 2 * limit->packet) + kept.rate * settling_s(validity);
-	if (!repayment->began_ns) {
-		repayment->began_ns = at_ns;
-		repayment->first_level = level;
-	}
-
-	const double elapsed_s = (double)(at_ns - repayment->began_ns) / NS_PER_S;
-	const double ahead = level - repayment->first_level - (limit->rate - kept.rate) * elapsed_s;
-	/* The schedule takes in the overshoot that is reported late, and what the source does not
-	 * use. */
-	const double spendable =
-		fmin(elapsed_s < settling_s(validity) ? fmax(ahead, 0) : ahead, kept.burst);
-
-	repayment->first_level += ahead - spendable;
-	/* An idle source's quota stays in place, and must not save up another burst on every host.
-	 */
+	/* Every host may spend all of this, so it is one host's part, and room for jitter. */
+	kept.burst = fmax(limit->burst / validity->hosts, 2 * limit->packet) +
+		     kept.rate * settling_s(validity);
+	above.level = follow_schedule(repayment, limit, validity, even_level(limit, balance),
+				      kept.burst, at_ns);
+	/* An idle source's quota stays in place, and must not save up a burst on every host. */
 	if (at_ns > repayment->active_ns + IDLE_NS)
 		kept.rate = fmin(kept.rate, fmax(kept.rate / validity->hosts,
 						 DORMANT_PACKETS_PER_S * limit->packet));
 
-	struct hg_quota quota = quota_make(
-		&kept,
-		(struct shared_balance){ .level = spendable, .throttled = balance.throttled }, used,
-		at_ns, least_ns, dither);
+	struct hg_quota quota = quota_make(&kept, above, used, at_ns, least_ns, dither);
 
 	quota.until_ns = strict.until_ns;
 	return quota;

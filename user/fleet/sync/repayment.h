@@ -11,9 +11,9 @@
 
 /* One source's repayment, as one host sees it. It starts zeroed. */
 struct repayment {
-	uint64_t began_ns;  /* 0 unless one is under way */
-	double first_level; /* the level that the schedule asks for at @began_ns */
-	uint64_t used;	    /* what the quota entry had counted at the last quota */
+	uint64_t began_ns; /* 0 unless one is under way */
+	double level;	   /* what the schedule asks of the shared bucket at @level_ns */
+	uint64_t level_ns;
 	uint64_t active_ns; /* when the source last sent to this host; the caller sets it */
 };
 
