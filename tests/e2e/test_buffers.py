@@ -108,7 +108,8 @@ def test_no_buffer_is_trimmed_off_where_the_driver_would_free_it_twice(lab, head
     program = start(lab, headgate, link, {"rules": [
         {"name": name, "match": match, "per": "all", "rate": "1/day", "action": name,
          "redirect_to": target.name}
-        for name, match in (("reject", {"proto": "tcp", "new": True}), ("redirect", {"proto": "udp"}))]})
+        for name, match in (("reject", {"proto": "tcp", "new": True}),
+                            ("redirect", {"proto": "udp"}))]})
     frames = [p.tcp(p.SOURCE[4]), p.udp(p.SOURCE[4])]
     program.interface_index = link.edge.call(socket.if_nametoindex, link.name)
     link.deliver(frames)

@@ -143,7 +143,8 @@ def test_a_reply_follows_the_longest_route_in_any_table(headgate, link):
     start(headgate, link)
     tap = Tap(link, lambda frame: b"\1\xbb\x9c\x40" in frame)
     link.edge.ip("link add x0 type veth peer name x1", "link set x0 up", "link set x1 up",
-                 *(f"neighbour add 198.18.0.{n} lladdr 02:00:00:00:00:{n} dev e0" for n in (11, 12)),
+                 *(f"neighbour add 198.18.0.{n} lladdr 02:00:00:00:00:{n} dev e0"
+                   for n in (11, 12)),
                  "neighbour add fe80::13 lladdr 02:00:00:00:00:13 dev e0",
                  "route add 10.0.0.0/8 via 198.18.0.11 metric 1",
                  "route add 10.0.0.0/8 via 198.18.0.12 metric 2",
@@ -172,7 +173,8 @@ def test_resetting_open_connections_is_refused_but_does_not_stop_a_start(headgat
     headgate.cli("check", "-c", headgate.rules_path)
     for match in ({"ports": 443}, {"not": tcp}, tcp):
         headgate.write(rules(match))
-        assert "add `new: true`" in headgate.cli("check", "-c", headgate.rules_path, status=1).stderr
+        refusal = headgate.cli("check", "-c", headgate.rules_path, status=1).stderr
+        assert "add `new: true`" in refusal
 
     headgate.start()
     assert len(link.deliver([p.tcp(p.SOURCE[4])] * 3)) == 1

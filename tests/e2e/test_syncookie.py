@@ -127,7 +127,8 @@ def test_short_and_idle_connections_do_not_stop_cookies(headgate, link, crowd):
     show_the_kernels_answer(headgate, crowd, listener)
     for ending in ("stays", "closes", "resets", "stays"):
         client = crowd.socket()
-        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", ending == "resets", 0))
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER,
+                          struct.pack("ii", ending == "resets", 0))
         assert crowd.connect(client) == [0]
         served = link.edge.lab.enter_context(listener.accept()[0])
         if ending != "stays":
@@ -208,7 +209,8 @@ def test_a_flood_at_a_firewalled_port_is_not_answered_and_costs_others_nothing(h
     flood = [p.tcp(f"10.2.0.{n}", 5432, tcp_options=SYN_OPTIONS) for n in range(200)]
     assert link.deliver(flood) == []
     time.sleep(REPEAT_AFTER_S)
-    assert link.deliver(flood[:100]) == flood[:100] and link.deliver([p.tcp("10.3.0.1", 5432)]) == []
+    assert link.deliver(flood[:100]) == flood[:100]
+    assert link.deliver([p.tcp("10.3.0.1", 5432)]) == []
     assert visit(crowd, listener)[0] == [0, 0]
     assert results(headgate) == {"no-listener": 201, "queued": 100, "done": 2}
 
@@ -259,7 +261,8 @@ def test_direct_server_return_goes_by_the_router(headgate, link, crowd):
 
 def test_a_listener_that_is_bound_to_a_bridge_is_reached(headgate, link):
     link.edge.ip("link add br0 type bridge mcast_snooping 0", f"address flush dev {link.name}",
-                 f"link set br0 address {p.EDGE_MAC.hex(':')} up", f"link set {link.name} master br0",
+                 f"link set br0 address {p.EDGE_MAC.hex(':')} up",
+                 f"link set {link.name} master br0",
                  f"address add {link.edge_address[4]}/24 dev br0",
                  f"address add {link.edge_address[6]}/64 dev br0 nodad")
     crowd = Crowd(link).route()

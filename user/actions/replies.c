@@ -19,6 +19,7 @@
 
 /* After a refresh comes a rest this many times as long, however busy the network is. */
 #define REST_PER_WORK 20
+#define RESTS_PER_POLL 10
 
 struct replies {
 	struct event_base *events;
@@ -84,12 +85,33 @@ static int write_routes(int map, const struct reply_routes *routes, struct error
 	return 0;
 }
 
-static int publish_paths(const struct dataplane *dataplane, struct error *err)
+/* Generic XDP sends ordinary packets, which any CPU can. */
+static void publish_targets(const struct replies *replies, const struct interfaces *all,
+			    bool native)
 {
+	const struct config *config = replies->rules->ruleset->config;
+	const struct dataplane *dataplane = replies->dataplane;
+
+	for (size_t i = 0; i < config->rule_count; i++) {
+		const struct rule *rule = &config->rules[i];
+		const struct interface *target =
+			native && rule->action == ACTION_REDIRECT ?
+				interfaces_by_name(all, rule->redirect_to) :
+				NULL;
+
+		dataplane->replies->target_cpus[hg_target_slot(dataplane->policies->active, i)] =
+			target ? interface_sending_cpus(all, target) : 0;
+	}
+}
+
+static int publish_paths(const struct replies *replies, struct error *err)
+{
+	const struct dataplane *dataplane = replies->dataplane;
 	const struct hg_globals *globals = dataplane->globals;
 	CLEANUP(reply_routes) struct reply_routes routes = { 0 };
 	CLEANUP(interfaces) struct interfaces all = { 0 };
 	int filtered[HG_MAX_INTERFACES] = { 0 };
+	bool is_any_native = false;
 	int rc = interfaces_read(&all, err);
 
 	if (rc)
@@ -101,10 +123,12 @@ static int publish_paths(const struct dataplane *dataplane, struct error *err)
 
 		if (!link.interface)
 			continue;
+		is_any_native |= !globals->interfaces[i].generic;
 		filtered[i] = link.interface->index;
 		dataplane->replies->senders[i] =
 			sender_for(&all, link.interface, globals->interfaces[i].generic);
 	}
+	publish_targets(replies, &all, is_any_native);
 	rc = reply_routes_read(&all, filtered, globals->interface_count, &routes, err);
 	if (rc && rc != -E2BIG)
 		return rc;
@@ -132,7 +156,7 @@ void replies_refresh(struct replies *replies)
 	set_watch(replies, &replies->routes_changed, routes_watch_open,
 		  is_needed && replies->last_rc != -E2BIG);
 
-	const int rc = is_needed ? publish_paths(dataplane, &err) : 0;
+	const int rc = is_needed ? publish_paths(replies, &err) : 0;
 
 	if (rc && rc != replies->last_rc)
 		log_warning("%s, so its replies may go the wrong way", err.text);
@@ -150,7 +174,7 @@ void replies_refresh(struct replies *replies)
 
 	replies->rested_ns = now_ns + rest_ns;
 	if (is_needed)
-		timer_set(replies->timer, hg_max(POLL_NS, rest_ns));
+		timer_set(replies->timer, hg_max(POLL_NS, RESTS_PER_POLL * rest_ns));
 }
 
 struct replies *replies_new(struct event_base *events, struct dataplane *dataplane,

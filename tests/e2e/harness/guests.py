@@ -59,12 +59,10 @@ def behind_balancer(link):
     link.edge.ip(*(f"address add {each} dev lo" for each in address.values()))
     link.client.ip(f"route add {address[4]} via {link.edge_address[4]}",
                    f"route add {address[6]} via {link.edge_address[6]}")
-    link.client.run("nft", "-f", "-", input=f"""table netdev balancer {{
-        chain out {{
-            type filter hook egress device {link.client_name} priority 0
-            meta l4proto {{ tcp, udp }} ether saddr set 02:00:00:00:00:b1
-        }}
-        }}""")
+    link.client.run("nft", "-f", "-", input="\n".join([
+        "table netdev balancer { chain out {",
+        f"type filter hook egress device {link.client_name} priority 0",
+        "meta l4proto { tcp, udp } ether saddr set 02:00:00:00:00:b1", "}", "}"]))
     return address
 
 

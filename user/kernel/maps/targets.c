@@ -12,8 +12,6 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
-#include "net/advice.h"
-
 /* From linux/netdev.h, which came with Linux 6.3. */
 #define NETDEV_FAMILY "netdev"
 #define NETDEV_GET 1
@@ -160,22 +158,11 @@ static bool is_filtered(const struct hg_globals *globals, int index)
 	return false;
 }
 
-static unsigned int sending_cpus(int index)
-{
-	CLEANUP(interfaces) struct interfaces all = { 0 };
-	struct error err;
-	const struct interface *target =
-		interfaces_read(&all, &err) ? NULL : interfaces_by_index(&all, index);
-
-	return target ? interface_sending_cpus(&all, target) : 0;
-}
-
 int target_update(const struct dataplane *dataplane, uint32_t slot, const char *name,
 		  struct error *err)
 {
 	uint64_t features = 0;
-	const bool native = has_native_link(dataplane->globals);
-	int found = probe(name, native, &features, err);
+	int found = probe(name, has_native_link(dataplane->globals), &features, err);
 
 	if (is_filtered(dataplane->globals, found > 0 ? found : -1))
 		found = fail(err, EINVAL, "%s is filtered; name an interface that is not", name);
@@ -185,7 +172,6 @@ int target_update(const struct dataplane *dataplane, uint32_t slot, const char *
 
 	dataplane->policies->target_takes_buffers[slot] =
 		!!(features & NETDEV_XDP_TRANSMIT_BUFFERS);
-	dataplane->replies->target_cpus[slot] = index && native ? sending_cpus(found) : 0;
 	bpf_map_lookup_elem(targets, &slot, &current_index);
 	if (current_index != index && bpf_map_update_elem(targets, &slot, &index, BPF_ANY))
 		return fail(err, errno, "the kernel does not take %s as a target: %m", name);
