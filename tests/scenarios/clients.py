@@ -62,7 +62,7 @@ class Visit:
         """For a program that cannot choose its address. `selector` is that of an `ip rule`."""
         source, table = self.new_source(), 1000 + next(_serial)
         [way] = json.loads(self.internet.ip(f"route get {self.server}"))
-        via = f"via {way['gateway']} onlink" if "gateway" in way else ""
+        via = f"via {way['gateway']}" if "gateway" in way else ""
         self.internet.call(run, "ip", f"-{self.version}", "-batch", "-", input=f"""
             address add {source} dev lo {"nodad" if self.version == 6 else ""}
             route add {self.server} {via} dev {way['dev']} src {source} table {table}
@@ -95,7 +95,8 @@ class Visit:
 
 
 def _uploads(connection, server, size, bytes_per_s):
-    """The pace keeps the link's own queue from overflowing."""
+    """The pace and the small buffer keep the link's own queue from overflowing."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 32768)
     connection.setsockopt(socket.SOL_SOCKET, SO_MAX_PACING_RATE, bytes_per_s)
     with contextlib.suppress(OSError):
         connection.connect((server, 80))
@@ -271,7 +272,8 @@ def _start_bird(namespace, number, local, neighbour, options):
         log stderr all; debug protocols {{ states }}; router id 192.0.2.{number};
         protocol bgp peer {{
             local {local} as {64500 + number}; neighbor {neighbour} port {BGP_PORT} external;
-            multihop; strict bind; password "scenarios"; {options}; ipv4 {{ import all; export none; }};
+            multihop; strict bind; password "scenarios"; {options};
+            ipv4 {{ import all; export none; }};
         }}""")
     bird = namespace.start("bird", "-f", "-c", folder / "bird.conf", "-s", folder / "control")
     bird.wait_for_log("Started")
@@ -288,8 +290,8 @@ def bgp(visit):
     return [visit.eventually(lambda: "peer: State changed to up" in listener.log)]
 
 
-def _fetch_all(visit, source, count, seconds, port=443, expected=b"hello"):
-    """Opens `count` connections from one address, evenly over `seconds`.
+def _fetch_all(visit, sources, seconds, port=443, expected=b"hello"):
+    """Opens a connection from each of `sources`, evenly over `seconds`.
 
     To save the CPUs they speak no TLS, which nginx is set to allow.
     """
@@ -307,13 +309,14 @@ def _fetch_all(visit, source, count, seconds, port=443, expected=b"hello"):
         return False
 
     async def arrive():
-        attempts = []
+        attempts, due_s = [], time.monotonic()
         for connection in connections:
             attempts.append(asyncio.create_task(attempt(connection)))
-            await asyncio.sleep(seconds / count)
+            due_s += seconds / len(sources)
+            await asyncio.sleep(due_s - time.monotonic())
         return await asyncio.gather(*attempts)
 
-    connections = [visit.socket(source) for _ in range(count)]
+    connections = [visit.socket(source) for source in sources]
     if visit.source_ports is not None:
         visit.source_ports += [connection.getsockname()[1] for connection in connections]
     return asyncio.run(arrive())
@@ -324,12 +327,20 @@ def crowd(visit):
     """300 users behind one address connect within 3 s; fewer if its limit allows fewer."""
     source = visit.new_source()
     yield
-    return _fetch_all(visit, source, visit.crowd_users, CROWD_S)
+    return _fetch_all(visit, [source] * visit.crowd_users, CROWD_S)
+
+
+@client(flood="rush")
+def newcomers(visit):
+    """With both IP versions, 2,000 real first-time visitors a second."""
+    sources = [visit.new_source() for _ in range(2000)]
+    yield
+    return _fetch_all(visit, sources, 2)
 
 
 def _as_victim(visit):
     visit.sources, visit.source_ports = [VICTIM[visit.version]], []
-    return visit.sources[0]
+    return visit.sources
 
 
 @client(flood="own", judged=False)
@@ -337,7 +348,7 @@ def victim(visit):
     """The forged address itself, on the flooded port. The flood has spent its budget."""
     visit.patience_s = 4
     yield
-    return _fetch_all(visit, _as_victim(visit), 10, 2)
+    return _fetch_all(visit, _as_victim(visit) * 10, 2)
 
 
 @client(flood="own")
@@ -345,7 +356,7 @@ def victim_22(visit):
     """The forged address, on another port."""
     yield
     time.sleep(1.5)
-    return _fetch_all(visit, _as_victim(visit), 5, 0.5, port=22, expected=b"SSH-2.0")
+    return _fetch_all(visit, _as_victim(visit) * 5, 0.5, port=22, expected=b"SSH-2.0")
 
 
 @client(flood="own")
@@ -355,4 +366,4 @@ def victim_after(visit):
     yield
     yield
     time.sleep(1)
-    return _fetch_all(visit, _as_victim(visit), 5, 0.3)
+    return _fetch_all(visit, _as_victim(visit) * 5, 0.3)

@@ -23,7 +23,7 @@ FLOODS = {}
 
 
 def flood(function):
-    FLOODS[function.__name__] = function
+    FLOODS[function.__name__.replace("_", "-")] = function
     return function
 
 
@@ -90,6 +90,44 @@ def fragments(version, to):
                                offset=start, more=start < 2400),
                     SOURCE_MASK[version], 0 if start else first_checksum_offset)
             for start in (0, 1200, 2400)]
+
+
+@flood
+def rst(version, to):
+    return [_tcp(version, to, packets.RST)]
+
+
+@flood
+def icmp(version, to):
+    frame = packets.icmp(FORGED[version], to=to, payload=bytes(56))
+    # ICMPv4's checksum does not cover the source, so there the forger corrects unused bytes.
+    return [Pattern(frame + bytes(2), SOURCE_MASK[version],
+                    len(frame) if version == 4 else TRANSPORT_OFFSET[version] + 2)]
+
+
+@flood
+def reflection(version, to):
+    """Reflected NTP answers, to an open port."""
+    frame = packets.udp(FORGED[version], 443, to=to, source_port=123, payload=bytes(440))
+    return [Pattern(frame, SOURCE_MASK[version], TRANSPORT_OFFSET[version] + 6)]
+
+
+@flood
+def one_source(version, to):
+    """Stray segments from one heavy source."""
+    return [_tcp(version, to, packets.ACK, FORGED[version] + "1")]
+
+
+@flood
+def mixed(version, to):
+    return [pattern for each in (syn, ack, rst, udp, quic, dns, fragments, icmp)
+            for pattern in each(version, to)]
+
+
+@flood
+def rush(version, to):
+    """No flood, but the real client `newcomers`, at 20 times the floor of `protect`."""
+    return []
 
 
 @flood

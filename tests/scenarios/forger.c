@@ -2,7 +2,7 @@
 /*
  * Sends an evenly paced flood in which no two datagrams are alike, and all checksums are right.
  *
- *   forger INTERFACE RATE SECONDS SEED FRAME,MASK,CHECKSUM_OFFSET...
+ *   forger INTERFACE RATE SECONDS FRAME,MASK,CHECKSUM_OFFSET...
  *
  * The frames take turns. The bits of a frame that are set in its mask are random; both are in hex.
  * The offset is that of the TCP or UDP checksum. It is 0 for a later fragment, which takes the
@@ -24,7 +24,7 @@
 #include <time.h>
 
 #define NS_PER_S 1000000000ULL
-#define MAX_PATTERNS 16
+#define MAX_PATTERNS 32
 #define IPV4_CHECKSUM_OFFSET 24
 #define IPV4_HEADER_END 34
 
@@ -104,19 +104,18 @@ int main(int argc, char **argv)
 	static struct pattern patterns[MAX_PATTERNS];
 	struct sockaddr_ll address = { .sll_family = AF_PACKET };
 	uint64_t gap_ns, start_ns, end_ns, due_ns, sent = 0;
-	unsigned short dice[3] = { 0 }, datagram_dice[3] = { 0 };
-	int fd, count = argc - 5;
+	unsigned short dice[3] = { 1, 2, 3 }, datagram_dice[3] = { 0 };
+	int fd, count = argc - 4;
 
 	if (count < 1 || count > MAX_PATTERNS)
-		errx(2, "usage: forger INTERFACE RATE SECONDS SEED FRAME,MASK,CHECKSUM_OFFSET...");
+		errx(2, "usage: forger INTERFACE RATE SECONDS FRAME,MASK,CHECKSUM_OFFSET...");
 	address.sll_ifindex = (int)if_nametoindex(argv[1]);
 	fd = socket(AF_PACKET, SOCK_RAW, 0);
 	if (fd < 0 || !address.sll_ifindex || bind(fd, (void *)&address, sizeof(address)))
 		err(1, "%s", argv[1]);
 	gap_ns = (uint64_t)(NS_PER_S / strtod(argv[2], NULL));
-	dice[2] = strtoul(argv[4], NULL, 10);
 	for (int i = 0; i < count; i++)
-		parse_pattern(argv[5 + i], &patterns[i]);
+		parse_pattern(argv[4 + i], &patterns[i]);
 
 	signal(SIGTERM, stop);
 	puts("sending");

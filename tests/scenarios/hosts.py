@@ -6,6 +6,7 @@ from harness import guests, packets
 CLIENTS = {4: "10.0.0.0/8", 6: "2001:db8:8000::/34"}
 ANYWHERE = {4: "0.0.0.0/0", 6: "::/0"}
 BGP_PORT = 179
+FORGED_MAC = packets.FORGED_MAC.hex(":")
 
 HOSTS = {}
 
@@ -35,7 +36,7 @@ def route(namespace, device, link, options=""):
     """Replies reach real clients by `link`. Those to forged sources go to a MAC that nobody has."""
     for version, gateway in link.client_address.items():
         nobody = gateway[:-1] + "3"
-        namespace.ip(f"neighbour replace {nobody} lladdr {packets.FORGED_MAC.hex(':')} dev {device}",
+        namespace.ip(f"neighbour replace {nobody} lladdr {FORGED_MAC} dev {device}",
                      f"route replace {ANYWHERE[version]} via {nobody} dev {device}",
                      f"route replace {CLIENTS[version]} via {gateway} dev {device} {options}")
 
@@ -44,8 +45,8 @@ def _nft(namespace, ruleset):
     namespace.run("nft", "-f", "-", input=ruleset)
 
 
-def _publish(host, namespace, local, masqueraded):
-    """Forwards every port but BGP's to `local`."""
+def _publish(host, namespace, local, translated):
+    """Forwards every port but BGP's to `local`. What fits `translated` gets the edge's address."""
     host.namespace, host.local = namespace, local
     published = f"fib daddr type local meta l4proto {{ tcp, udp }} th dport != {BGP_PORT}"
     _nft(host.edge, f"""flush ruleset
@@ -54,7 +55,10 @@ def _publish(host, namespace, local, masqueraded):
                 {published} dnat ip to {local[4]}
                 {published} dnat ip6 to {local[6]}
             }}
-            chain out {{ type nat hook postrouting priority 100; {masqueraded} masquerade; }}
+            chain out {{ type nat hook postrouting priority 100
+                {translated} snat ip to {host.address[4]}
+                {translated} snat ip6 to {host.address[6]}
+            }}
         }}""")
 
 
@@ -135,22 +139,17 @@ def other_nic(host):
     dnat(host)
     way_out = host.edge.lab.link(host.link.client, host.edge, number=1)
     route(host.edge, way_out.name, way_out)
+    # A real client has one link, and does not see which way a reply took.
+    near, back = way_out.client_name, f"action mirred ingress redirect dev {host.link.client_name}"
+    way_out.client.run("tc", "-batch", "-", input=f"""qdisc add dev {near} ingress
+        filter add dev {near} ingress prio 1 protocol ip u32 match ip dst {CLIENTS[4]} {back}
+        filter add dev {near} ingress prio 2 protocol ipv6 u32 match ip6 dst {CLIENTS[6]} {back}""")
 
 
 @host
 def dsr(host):
     """Direct server return: requests come from a balancer's MAC, which takes no replies."""
-    link = host.link
-    host.address = host.local = {4: "198.18.9.9", 6: "2001:db8:ffff:9::9"}
-    link.client.ip(f"link add link {link.client_name} name balancer type macvlan",
-                   "link set balancer up")
-    _nft(link.client, "table netdev balancer { chain in { "
-                      "type filter hook ingress device balancer priority 0; policy drop; }; }")
-    for version, address in host.address.items():
-        server = link.edge_address[version]
-        host.edge.ip(f"address add {address} dev lo")
-        link.client.ip(f"neighbour add {server} lladdr {host.mac.hex(':')} dev balancer",
-                       f"route add {address} via {server} dev balancer onlink")
+    host.address = host.local = guests.behind_balancer(host.link)
 
 
 @host

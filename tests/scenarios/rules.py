@@ -3,15 +3,17 @@
 
 import collections
 import re
+from pathlib import Path
 
 import yaml
 
 from harness.process import HEADGATE, REPOSITORY, run
 
-# `read` returns the file's text. `floods` names those that the rules must be harmless under, or is
-# None for all.
-Rules = collections.namedtuple("Rules", "read floods", defaults=[None])
+# `read` returns the file's text. With `is_thorough`, the rules meet every host under each of
+# `floods`. Otherwise the hosts take turns with them.
+Rules = collections.namedtuple("Rules", "read floods is_thorough", defaults=[False])
 
+MAIN_FLOODS = ["none", "syn", "ack", "udp", "quic", "dns", "fragments", "own"]
 RELEASE_0_2_0 = "2ee30ac"
 SCALED_RATE = 100
 PERIODS_S = {"s": 1, "m": 60, "min": 60, "h": 3600}
@@ -22,14 +24,17 @@ def _example(name):
 
 
 RULES = {
-    "web-edge": Rules(_example("web-edge")),
-    "udp-server": Rules(_example("udp-server")),
-    "gateway": Rules(_example("gateway")),
-    "built-in": Rules(lambda: run(HEADGATE, "config", "--default").stdout),
+    "web-edge": Rules(_example("web-edge"), MAIN_FLOODS, is_thorough=True),
+    "udp-server": Rules(_example("udp-server"), MAIN_FLOODS),
+    "gateway": Rules(_example("gateway"), MAIN_FLOODS),
+    "built-in": Rules(lambda: run(HEADGATE, "config", "--default").stdout, MAIN_FLOODS),
+    "caps": Rules(Path(__file__).with_name("caps.yaml").read_text, MAIN_FLOODS),
+    "protect": Rules(lambda: "{protect: on, rules: []}",
+                     ["rst", "icmp", "reflection", "one-source", "mixed", "rush"]),
     # Users keep copies of it.
     "web-edge-0.2.0": Rules(lambda: run("git", "-C", REPOSITORY, "show",
                                         f"{RELEASE_0_2_0}:docs/examples/web-edge.yaml").stdout,
-                            floods=["none", "syn"]),
+                            ["none", "syn"], is_thorough=True),
 }
 
 

@@ -4,6 +4,7 @@
 import contextlib
 import socket
 import threading
+from pathlib import Path
 
 from harness.nginx import start_nginx
 from harness.process import run
@@ -23,7 +24,8 @@ large 60 TXT {LARGE_RECORD}
 def start_all(host):
     namespace = host.namespace
     for address in host.local.values():
-        cert, key = start_http3(namespace, address)
+        # A small window keeps uploads from overflowing the link's queue.
+        cert, key = start_http3(namespace, address, options=["--max-data=48K", "--max-window=48K"])
     options = "ssl reuseport backlog=4096" if host.web_workers else "ssl"
     start_nginx(namespace, f"""server {{
         listen 443 {options}; listen [::]:443 {options};
@@ -51,7 +53,8 @@ def start_sshd(namespace):
     """It echoes what the user `visitor` types. That user exists only in this mount namespace."""
     folder = namespace.lab.folder("sshd")
     run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key")
-    (folder / "passwd").write_text(open("/etc/passwd").read() + "visitor::60123:60123::/:/bin/sh\n")
+    users = Path("/etc/passwd").read_text()
+    (folder / "passwd").write_text(f"{users}visitor::60123:60123::/:/bin/sh\n")
     run("mount", "--bind", folder / "passwd", "/etc/passwd")
     run("mkdir", "/run/sshd")
     namespace.start("/usr/sbin/sshd", "-D", "-e", "-f", "/dev/null", "-h", folder / "key",

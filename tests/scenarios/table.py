@@ -3,7 +3,8 @@
 
 Each row is a host under a flood, with all clients at once over IPv4 and IPv6. It is compared with
 the same under `headgate pause`. With no option, every pair of rules, host, flood and client is
-covered. Options that take names may be repeated, and select every combination of them.
+covered. --rules alone selects its rows of that table; --host and --flood select every combination.
+The options that take names may be repeated.
 """
 
 import argparse
@@ -37,17 +38,16 @@ QUICK = [Cell(MAIN_RULES, "hairpin", "none"), Cell(MAIN_RULES, "syn-first", "syn
 LEGEND = f"""
 .  as good as paused      1  so too, after one retransmission at first contact
 FAIL, FAIL4, FAIL6  worse, over both IP versions or one      N/M  successes, measured but not judged
-Floods have {FLOOD_RATE} packets a second or more. The shared caps that a flood meets are scaled
-down to {SCALED_RATE}/s; all other rules are as shipped. * marks a flood that meets no cap."""
+Floods have {FLOOD_RATE} packets a second or more. The floor of `protect`, and the shared caps that
+a flood meets, are scaled down to {SCALED_RATE}/s. All else, and all with no flood, is as shipped."""
 
 
 def all_pairs():
-    """The main rules meet every host under every flood. The others meet each of both once."""
     for shift, (name, rules) in enumerate(RULES.items()):
-        if name == MAIN_RULES or rules.floods:
-            pairs = itertools.product(HOSTS, rules.floods or FLOODS)
+        if rules.is_thorough:
+            pairs = itertools.product(HOSTS, rules.floods)
         else:
-            pairs = zip(HOSTS, itertools.islice(itertools.cycle(FLOODS), shift, None))
+            pairs = zip(HOSTS, itertools.islice(itertools.cycle(rules.floods), shift, None))
         yield from (Cell(name, *pair) for pair in pairs)
 
 
@@ -56,9 +56,11 @@ def chosen_cells(options):
         return QUICK
     if not (options.rules or options.host or options.flood):
         return list(all_pairs())
+    if not (options.host or options.flood):
+        return [cell for cell in all_pairs() if cell.rules in options.rules]
     return [Cell(name, host, flood) for name in options.rules or [MAIN_RULES]
             for host in options.host or HOSTS
-            for flood in options.flood or RULES[name].floods or FLOODS]
+            for flood in options.flood or RULES[name].floods]
 
 
 def parse_options():
@@ -77,27 +79,32 @@ def parse_options():
 
 
 def run_trial(cell, is_paused, options, forger):
-    """Returns the results, or the text of an error.
-
-    A trial is repeated only if the link itself lost packets, since those look like refused ones.
-    """
+    """Returns the results, or the text of an error."""
     clients = [name for name in options.client or CLIENTS
                if CLIENTS[name].flood in (None, cell.flood)]
     order = {**cell._asdict(), "paused": is_paused, "clients": clients, "forger": forger,
              "patience_s": options.patience}
+    done = run("setpriv", "--pdeathsig", "KILL", "unshare", "--pid", "--kill-child", "--mount-proc",
+               sys.executable, "-B", HERE / "trial.py", json.dumps(order), status=None,
+               timeout=None)
+    if options.keep:
+        name = "_".join([*cell, "paused" if is_paused else "enforcing"])
+        (options.keep / f"{name}.log").write_text(done.stderr)
+        (options.keep / f"{name}.json").write_text(done.stdout)
+    if done.returncode:
+        return "the trial broke: " + done.stderr[done.stderr.rfind("  File"):][:2000]
+    return json.loads(done.stdout)
+
+
+def run_row(cell, clients, paused, options, forger):
+    """A row that fails is repeated only if the link itself lost packets, which look refused."""
     for _ in range(TRIES):
-        done = run("setpriv", "--pdeathsig", "KILL", "unshare", "--pid", "--kill-child",
-                   "--mount-proc", sys.executable, "-B", HERE / "trial.py", json.dumps(order),
-                   status=None, timeout=None)
-        if options.keep:
-            name = "_".join([*cell, "paused" if is_paused else "enforcing"])
-            (options.keep / f"{name}.log").write_text(done.stderr)
-            (options.keep / f"{name}.json").write_text(done.stdout)
-        if done.returncode:
-            return "the trial broke: " + done.stderr[done.stderr.rfind("Traceback"):][-2000:]
-        if not (result := json.loads(done.stdout))["overflows"]:
-            return result
-    return f"the machine is too busy: the link overflowed in {TRIES} tries"
+        enforcing = run_trial(cell, False, options, forger)
+        texts, faults = judge(clients, enforcing, paused.result())
+        if not faults or isinstance(enforcing, str) or not enforcing["overflows"]:
+            return texts, faults
+    return texts, [f"the machine may be too busy: the link overflowed in all {TRIES} tries, "
+                   f"last by {enforcing['overflows']} packets", *faults]
 
 
 def judge_client(name, enforcing, paused):
@@ -109,7 +116,7 @@ def judge_client(name, enforcing, paused):
         return "/".join(str(sum(result[key] for result in results.values()))
                         for key in ("succeeded", "attempts")), []
     faults = [(version, fault) for version, result in results.items() for fault in client_faults(
-        result, paused["clients"][f"{name}/{version}"], bool(enforcing["flood"]))]
+        result, paused["clients"][f"{name}/{version}"], not enforcing["is_calm"])]
     if versions := {version for version, _ in faults}:
         return (f"FAIL{versions.pop() if len(versions) == 1 else ''}",
                 [f"{name}, IPv{version}: {fault}" for version, fault in faults])
@@ -121,7 +128,7 @@ def judge(clients, enforcing, paused):
     if errors := [result for result in (enforcing, paused) if isinstance(result, str)]:
         return ["", *["?"] * len(clients)], errors
     flood = enforcing["flood"]
-    share = f"{flood['at_stack'] / flood['sent']:.1%}{'' if flood['caps'] else '*'}" if flood else ""
+    share = f"{flood['at_stack'] / flood['sent']:.1%}" if flood else ""
     marks, faults = zip(*(judge_client(name, enforcing, paused) for name in clients))
     return [share, *marks], [*trial_faults(enforcing, paused), *sum(faults, [])]
 
@@ -142,19 +149,19 @@ def main():
     def print_row(texts):
         print(" ".join(map(str.ljust, texts, widths)).rstrip(), flush=True)
 
-    failed, paused, enforcing = {}, {}, {}
+    failed, paused, rows = {}, {}, {}
     with tempfile.TemporaryDirectory() as folder:
         forger = f"{folder}/forger"
         run("cc", "-O2", "-D_GNU_SOURCE", "-o", forger, HERE / "forger.c")
         jobs = concurrent.futures.ThreadPoolExecutor(options.jobs)
         try:
             for cell in cells:
-                enforcing[cell] = jobs.submit(run_trial, cell, False, options, forger)
                 if cell[1:] not in paused:  # While paused, the rules make no difference.
                     paused[cell[1:]] = jobs.submit(run_trial, cell, True, options, forger)
+                rows[cell] = jobs.submit(run_row, cell, clients, paused[cell[1:]], options, forger)
             print_row(titles)
             for cell in cells:
-                texts, faults = judge(clients, enforcing[cell].result(), paused[cell[1:]].result())
+                texts, faults = rows[cell].result()
                 print_row([*cell, *texts, "FAIL" if faults else "ok"])
                 if faults:
                     failed[cell] = faults

@@ -27,6 +27,7 @@ from wire import Wire
 
 FLOOD_RATE = 40 * rules.SCALED_RATE
 FLOOD_LIMIT_S = 300
+PROTECT = "(protect)"  # its reason in `stats`
 PROBE_SOURCE = "203.0.113.1"
 
 
@@ -40,8 +41,13 @@ def make_host(lab, name):
     return host
 
 
-def total(headgate, counter):
-    return sum(rule[counter] for rule in headgate.stats()["rules"])
+def refusals(headgate):
+    """By rule, or by reason where no rule is the cause."""
+    stats = headgate.stats()
+    refused = {row["reason"]: row["packets"] for row in stats["reasons"]
+               if row["verdict"] != "pass"}
+    refused |= {rule["name"]: rule["limited"] for rule in stats["rules"]}
+    return {name: count for name, count in refused.items() if count}
 
 
 def step(client):
@@ -62,13 +68,13 @@ class Trial:
             for version, address in self.host.address.items()
             for pattern in FLOODS[order["flood"]](version, address)]
 
-    def start_flood(self, seed, seconds=FLOOD_LIMIT_S):
+    def start_flood(self):
         """It has real-time priority, since between late bursts a shared bucket would refill."""
         rate = self.order["flood"] == "syn" and self.host.syn_flood_rate or FLOOD_RATE
         return Flood(self.link.client.start(
-            "chrt", "--fifo", 1, self.order["forger"], self.link.client_name, rate, seconds, seed,
+            "chrt", "--fifo", 1, self.order["forger"], self.link.client_name, rate, FLOOD_LIMIT_S,
             *(f"{frame.hex()},{mask.hex()},{offset}" for frame, mask, offset in self.patterns)),
-            seconds)
+            FLOOD_LIMIT_S)
 
     def rules_that_meet(self, frames):
         def counts():
@@ -83,20 +89,25 @@ class Trial:
     def enforce(self):
         """Scales down the shared caps that the flood meets, and leaves all else as it is shipped.
 
-        Returns the rules that the flood must exceed, and how large a crowd its limit allows.
+        Returns the reasons by which the flood must be refused, and the largest fair crowd.
         """
         met = self.rules_that_meet([packets.tcp(PROBE_SOURCE, to=self.host.address[4])])
         crowd_users = min([CROWD_USERS, *(rules.allowance(rule, CROWD_S) for rule in met)])
         met = self.rules_that_meet([pattern.frame for pattern in self.patterns])
         if self.order["flood"] == "own":
-            return [rule["name"] for rule in met], crowd_users
-        caps = [rule for rule in met if rules.is_shared(rule) or rule.get("always") == "drop"]
-        for rule in filter(rules.is_shared, caps):
-            rules.scale_down(rule)
+            caps = [rule["name"] for rule in met]
+        else:
+            caps = [rule["name"] for rule in met
+                    if rules.is_shared(rule) or rule.get("always") == "drop"]
+            for rule in filter(rules.is_shared, met):
+                rules.scale_down(rule)
+        if self.config.get("protect") and self.order["flood"] != "none":
+            self.config["protect"] = {"floor": f"{rules.SCALED_RATE}/s"}
+            caps.append(PROTECT)
         if caps:
             self.headgate.write(self.config)
             self.headgate.cli("reload")
-        return [rule["name"] for rule in caps], crowd_users
+        return caps, crowd_users
 
     def run(self):
         order, headgate = self.order, self.headgate
@@ -123,12 +134,12 @@ class Trial:
 
         step_all()
         if self.patterns:
-            running = self.start_flood(seed=1)
+            running = self.start_flood()
             # The clients come once the flood has emptied the buckets, and filled a SYN queue.
             time.sleep(0.5)
-            if caps and order["flood"] != "own":
+            if caps:
                 with contextlib.suppress(AssertionError):
-                    wait_until(lambda: total(headgate, "limited"), timeout_s=5)
+                    wait_until(lambda: refusals(headgate), timeout_s=5)
         step_all()
         if self.patterns:
             assert running.running, "the flood ended before the clients"
@@ -137,12 +148,15 @@ class Trial:
                      "at_stack": wire.take_flood_count(), "caps": caps}
         step_all()
 
-        tallies, stats = wire.tally(visits), headgate.stats()
-        return {"flood": flood, "overflows": wire.overflows(), "stats": stats, "clients": {
-            f"{name}/{visit.version}": {
-                **vars(tallies[visit]), "offers": sorted(tallies[visit].offers),
-                "attempts": len(results[visit]), "succeeded": sum(results[visit]),
-                "is_first_time": visit.is_first_time} for visit, name in visits.items()}}
+        tallies = wire.tally(visits)
+        clients = {f"{name}/{visit.version}": {
+            **vars(tallies[visit]), "offers": sorted(tallies[visit].offers),
+            "attempts": len(results[visit]), "succeeded": sum(results[visit]),
+            "is_first_time": visit.is_first_time} for visit, name in visits.items()}
+        print(headgate.cli("status", status=None).stdout)
+        return {"is_calm": order["flood"] == "none", "flood": flood, "clients": clients,
+                "overflows": wire.overflows(), "refusals": refusals(headgate),
+                "bans": sum(rule["bans"] for rule in headgate.stats()["rules"])}
 
 
 def main():

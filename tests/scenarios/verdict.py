@@ -32,16 +32,16 @@ def client_faults(enforcing, paused, is_flooded):
 
 def trial_faults(enforcing, paused):
     """Yields what is wrong with a cell as a whole, or makes it prove nothing."""
-    rules, flood = enforcing["stats"]["rules"], enforcing["flood"]
-    if bans := sum(rule["bans"] for rule in rules):
-        yield f"{bans} automatic bans"
+    flood, refusals = enforcing["flood"], enforcing["refusals"]
+    if enforcing["bans"]:
+        yield f"{enforcing['bans']} automatic bans"
+    if enforcing["is_calm"] and refusals:
+        yield f"packets were refused with no flood: {refusals}"
     if not flood:
-        if limited := [f"{rule['limited']} by {rule['name']}" for rule in rules if rule["limited"]]:
-            yield f"packets were limited with no flood: {', '.join(limited)}"
         return
     if (rate := min(flood["rate"], paused["flood"]["rate"])) < LEAST_FLOOD_RATE:
         yield f"the flood had only {rate:.0f} packets a second"
     if paused["flood"]["at_stack"] < 0.99 * paused["flood"]["sent"]:
         yield "the flood did not reach the stack when paused"
-    if flood["caps"] and not any(rule["limited"] for rule in rules if rule["name"] in flood["caps"]):
-        yield f"the flood exceeded none of these rules: {', '.join(flood['caps'])}"
+    if flood["caps"] and not refusals.keys() & flood["caps"]:
+        yield f"the flood exceeded none of these: {', '.join(flood['caps'])}"

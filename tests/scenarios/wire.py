@@ -16,11 +16,11 @@ from harness import packets
 from harness.network import BUFFER_BYTES, ETH_P_ALL, SO_RCVBUFFORCE
 from harness.process import run, wait_until
 from harness.tap import SOL_PACKET
+from hosts import FORGED_MAC
 
 SO_ATTACH_FILTER, SO_TIMESTAMPNS, PACKET_STATISTICS = 26, 35, 6
 SNAP_BYTES = 110
 MSS, WINDOW_SCALE, SACK_PERMITTED = 2, 3, 4
-FORGED_MAC = packets.FORGED_MAC.hex(":")
 
 # What a client sends so soon after its first packet has had no time for a retransmission.
 FIRST_FLIGHT_S = 0.25
@@ -98,8 +98,7 @@ class Tally:
 class Wire:
     def __init__(self, link):
         self._link, real = link, f"not ether host {FORGED_MAC}"
-        self._near = [_tap(link.client, each["ifname"], real)
-                      for each in json.loads(link.client.ip("link show type veth"))]
+        self._near = _tap(link.client, link.client_name, real)
         self._far = _tap(link.edge, link.name, f"inbound and {real}")
         self._flood = _tap(link.edge, link.name, f"ether src {FORGED_MAC}")
         self._flood.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 0)
@@ -127,7 +126,7 @@ class Wire:
 
     def tally(self, visits):
         """Returns a Tally for each Visit."""
-        frames = [each for tap in self._near for each in _drain(tap)]
+        frames = list(_drain(self._near))
         # Of frames that are alike, the earliest are taken to be the missing ones.
         missing = collections.Counter(frame for _, kind, frame in frames
                                       if kind == socket.PACKET_OUTGOING) - self._arrivals()

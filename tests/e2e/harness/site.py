@@ -38,15 +38,15 @@ def resolves(namespace, server, connected=True, patience_s=PATIENCE_S):
             return False
 
 
-def start_http3(namespace, address, port=443):
+def start_http3(namespace, address, port=443, options=()):
     """Returns the paths of its certificate and key."""
     folder = namespace.lab.folder("site")
     cert, key = folder / "cert.pem", folder / "key.pem"
     run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
         "-nodes", "-subj", "/CN=site", "-out", cert, "-keyout", key)
     (folder / "index.html").write_text("hello\n")
-    namespace.start("/usr/sbin/gtlsserver", "--quiet", "--timeout=5m", "--htdocs", folder, address,
-                    port, key, cert)
+    namespace.start("/usr/sbin/gtlsserver", "--quiet", "--timeout=5m", "--htdocs", folder, *options,
+                    address, port, key, cert)
     wait_until(lambda: f":{port} " in namespace.run("ss", "-uln").stdout, "the HTTP/3 server")
     return cert, key
 
