@@ -28,8 +28,12 @@
 #define IPV4_CHECKSUM_OFFSET 24
 #define IPV4_HEADER_END 34
 
-/* After a longer stall the flood does not catch up, since that would be a burst. */
-#define MAX_LAG_NS 2000000
+/*
+ * Between bursts a shared bucket refills, and real clients get in too easily. So the flood pauses
+ * for only a tenth of the time that a token takes, and does not make up for a long stall.
+ */
+#define TICK_NS 1000000
+#define MAX_LAG_NS 20000000
 
 struct pattern {
 	uint8_t frame[ETH_FRAME_LEN], mask[ETH_FRAME_LEN];
@@ -125,8 +129,6 @@ int main(int argc, char **argv)
 	end_ns = start_ns + (uint64_t)(strtod(argv[3], NULL) * NS_PER_S);
 	for (int turn = 0; !stopped && due_ns < end_ns; turn = (turn + 1) % count) {
 		const struct pattern *pattern = &patterns[turn];
-		struct timespec until = { .tv_sec = (time_t)(due_ns / NS_PER_S),
-					  .tv_nsec = (long)(due_ns % NS_PER_S) };
 		uint8_t frame[ETH_FRAME_LEN];
 
 		if (pattern->checksum_offset) {
@@ -138,7 +140,8 @@ int main(int argc, char **argv)
 			memcpy(same_dice, datagram_dice, sizeof(dice));
 			forge(pattern, same_dice, frame);
 		}
-		clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
+		while (now_ns() < due_ns)
+			nanosleep(&(struct timespec){ .tv_nsec = TICK_NS }, NULL);
 		if (send(fd, frame, pattern->frame_bytes, 0) >= 0)
 			sent++;
 		else if (errno != ENOBUFS)

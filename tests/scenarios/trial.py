@@ -26,7 +26,7 @@ from hosts import CLIENTS as CLIENT_NETWORKS, HOSTS, Host
 from wire import Wire
 
 FLOOD_RATE = 40 * rules.SCALED_RATE
-FLOOD_LIMIT_S = 300
+FLOOD_LIMIT_S = 90
 PROTECT = "(protect)"  # its reason in `stats`
 PROBE_SOURCE = "203.0.113.1"
 
@@ -69,10 +69,9 @@ class Trial:
             for pattern in FLOODS[order["flood"]](version, address)]
 
     def start_flood(self):
-        """It has real-time priority, since between late bursts a shared bucket would refill."""
         rate = self.order["flood"] == "syn" and self.host.syn_flood_rate or FLOOD_RATE
         return Flood(self.link.client.start(
-            "chrt", "--fifo", 1, self.order["forger"], self.link.client_name, rate, FLOOD_LIMIT_S,
+            self.order["forger"], self.link.client_name, rate, FLOOD_LIMIT_S,
             *(f"{frame.hex()},{mask.hex()},{offset}" for frame, mask, offset in self.patterns)),
             FLOOD_LIMIT_S)
 
