@@ -40,8 +40,8 @@ def container(link):
     link.edge.sysctl("ipv6/conf/all/forwarding", 1)
     published = f"iifname {link.name} meta l4proto {{ tcp, udp }} th dport 443"
     nat(link, ("prerouting", f"{published} dnat ip to 172.17.0.2:8443; "
-                              f"{published} dnat ip6 to [fd00::2]:8443"),
-         ("postrouting", "iifname g0 masquerade random"))
+                             f"{published} dnat ip6 to [fd00::2]:8443"),
+        ("postrouting", "iifname g0 masquerade random"))
     return Place(guest, link.edge_address, 8443)
 
 

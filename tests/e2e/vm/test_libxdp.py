@@ -162,7 +162,7 @@ def test_a_member_redirects_but_sends_no_reply(lab, headgate, link, tools):
     assert link.deliver(FRAMES) == FRAMES
 
 
-def test_syncookie_drops_a_first_syn_and_passes_its_repeat(headgate, link):
+def test_syncookie_drops_a_first_syn_and_passes_its_repeat(headgate, link, tools):
     headgate.start({**rules(), "rules": [{
         "name": "syns", "match": {"proto": "tcp", "new": True}, "per": "all", "rate": "1/day",
         "action": "syncookie"}]})
