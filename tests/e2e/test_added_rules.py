@@ -59,12 +59,11 @@ def test_a_rule_ends_with_its_time_or_when_the_file_takes_its_name(headgate, lin
     assert names(headgate) == "ssh web kept" and "added_rules" not in headgate.json("status")
 
 
-def test_a_repeat_is_no_change_but_starts_the_time_afresh(headgate):
+def test_a_repeat_starts_the_time_afresh(headgate):
     headgate.start(FILE)
-    assert headgate.json("rule", "add", drop("a"), "--for", "1h")["changed"]
-    assert not headgate.json("rule", "add", drop("a"), "--for", "2h")["changed"]
+    headgate.cli("rule", "add", drop("a"), "--for", "1h")
+    assert headgate.json("rule", "add", drop("a"), "--for", "2h")["changed"]
     assert headgate.json("status")["added_rules"][0]["seconds_left"] > 3600
-    assert headgate.json("rule", "add", drop("a", 8), "--for", "2h")["changed"]
 
 
 def test_the_order(headgate):
@@ -141,7 +140,8 @@ def test_a_reload_that_leaves_no_room_fails_and_a_start_makes_room(headgate, lin
     headgate.write(f"rules: [{', '.join(drop(f'r{n}', 9) for n in range(63))}]")
     assert "past the limit of 64" in headgate.cli("reload", status=1).stderr
     headgate.daemon.kill()
-    assert "the added rule b ends" in headgate.start().log and link.deliver(FRAMES) == []
+    assert "the added rule b is not in force" in headgate.start().log
+    assert link.deliver(FRAMES) == []
 
 
 def test_a_replaced_rule_stays_in_its_place_unless_after_moves_it(headgate):

@@ -94,7 +94,7 @@ def test_an_added_rule_that_fits_only_later_gets_its_settings_then(fleet):
 def test_a_setting_ends_with_its_added_rule(fleet, end):
     [issuer] = fleet.join(0)
     [full] = fleet.join(1, rules=NO_ROOM)
-    issuer.cli("rule", "add", ADDED, "--fleet")
+    issuer.cli("rule", "add", ADDED, "--for", "2h", "--fleet")
     issuer.cli("set", "x", "action=observe", "--fleet")
     issuer.cli("set", "x", "rate=1/s", "--from", "192.0.2.1", "--fleet")
     issuer.cli("rule", "add", ADDED, "--for", "1h", "--fleet")

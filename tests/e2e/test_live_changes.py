@@ -89,16 +89,21 @@ def test_set_from_moves_sources_to_a_tier_with_their_debt(headgate, link):
     assert headgate.json("status")["changes"] == []
 
 
-def test_repeating_a_change_succeeds_and_says_so(headgate):
+def test_a_change_says_whether_it_changed_what_is_in_force_or_when_that_ends(headgate):
     headgate.start(rules())
-    for command in (["set", "web", "Rate=5 / S"], ["set", "web", "rate=5/s", "--for", "1h"],
-                    ["set", "web", "rate=5/s", "--for", "2h"], ["unset", "web", "rate"], ["pause"],
-                    ["pause", "--for", "1h"], ["pause", "--for", "2h"], ["resume"],
-                    ["pause", "--for", "2h"]):
-        assert headgate.json(*command) == {"changed": True}
-        assert headgate.json(*command) == {"changed": False}
+    add = ["rule", "add", "{name: a, match: {ports: 7}, always: drop}"]
+    for command in (["set", "web", "Rate=5 / S"], ["unset", "web", "rate"], add,
+                    ["rule", "remove", "a"], ["pause"], ["resume"]):
+        assert headgate.json(*command)["changed"]
+        assert not headgate.json(*command)["changed"]
+        headgate.daemon.kill()
+        headgate.start()
+        assert not headgate.json(*command)["changed"]
+    for command in (["set", "web", "rate=5/s"], add, ["pause"]):
+        for _ in range(2):
+            assert headgate.json(*command, "--for", "1h")["changed"]
     assert headgate.json("reload") == headgate.json("confirm") == {"changed": False}
-    assert headgate.daemon.log.count("(by uid 0, pid ") >= 4
+    assert headgate.daemon.log.count("(by uid 0, pid ") >= 6
 
 
 @pytest.mark.parametrize("arguments, status, words", [
@@ -227,7 +232,7 @@ def test_a_rule_that_cuts_off_ssh_is_reverted(headgate, link):
     headgate.start()
     assert headgate.json("status")["reverted"]
     assert summary(headgate).startswith("1/day, burst 7")
-    headgate.cli("reload")
+    headgate.cli("reload", "--force")
     assert summary(headgate) == "always drop"
 
 

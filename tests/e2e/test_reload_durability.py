@@ -43,7 +43,7 @@ def test_a_crash_while_a_trial_compiles_leaves_the_earlier_rules(headgate, link,
     feed.write_text(lines("11.0.0.0", 200_000, 3) + B)
     headgate.write(rules(4))
     headgate.background("reload", "--revert-after", "1h")
-    wait_until((headgate.state_dir / "unconfirmed").is_symlink)
+    wait_until((headgate.state_dir / "commit-confirm").is_symlink)
     for _ in range(2):
         reboot(headgate)
         headgate.start()
@@ -87,35 +87,19 @@ def test_a_failed_repeat_does_not_revert_a_confirmed_file(headgate, link, feed, 
     assert not headgate.json("status")["reverted"]
 
 
-@pytest.mark.parametrize("edited", [False, True])
-def test_a_damaged_store_does_not_confirm_a_reload(headgate, feed, edited):
+def test_a_damaged_store_loses_no_setting_rule_or_revert(headgate, feed):
     headgate.start(rules(10))
+    headgate.cli("set", "web", "rate=7/s")
+    headgate.cli("rule", "add", "{name: a, match: {ports: 7}, always: drop}", "--after", "web")
     headgate.write(rules(4))
     headgate.cli("reload", "--revert-after", "1h")
+    before = headgate.cli("config").stdout
     reboot(headgate)
     (headgate.state_dir / "state.db").write_bytes(b"x" * 5000)
-    headgate.write(rules(5 if edited else 4))
-    for _ in range(2):
-        headgate.start()
-        assert burst(headgate) == (5 if edited else 10)
-        assert headgate.json("status")["reverted"] != edited
-        reboot(headgate)
-
-
-def test_a_failed_upgrade_leaves_the_store_to_the_release(headgate, link, feed):
-    headgate.program = FIRST_RELEASE
-    headgate.start(rules(10), "--keep")
-    headgate.cli("ban", B)
-    headgate.cli("set", "web", "burst=3")
-    headgate.daemon.stop()
-    headgate.program = HEADGATE
-    assert "nosuchgroup" in headgate.refused_start(rules(10, api={"group": "nosuchgroup"}))
-    for headgate.program in (FIRST_RELEASE, HEADGATE):
-        reboot(headgate)
-        headgate.start(rules(10))
-        headgate.cli("ban", C)
-        assert (burst(headgate), passing(link, B)) == (3, [])
-        assert "store" not in headgate.daemon.log.replace(str(headgate.folder), "")
+    headgate.start()
+    assert headgate.cli("config").stdout == before
+    revert(headgate)
+    assert burst(headgate) == 10
 
 
 @pytest.mark.parametrize("fate", ["failed", "running", "reverted"])
@@ -135,8 +119,6 @@ def test_a_tried_file_that_no_longer_parses_leaves_the_earlier_rules(headgate, l
     headgate.write(rules(6))
     headgate.cli("reload")
     assert (burst(headgate), headgate.json("status")["degraded"]) == (6, False)
-    reboot(headgate)
-    assert "headgate.yaml:" in headgate.refused_start("rules: [")
 
 
 def test_reload_lists_leaves_the_file_and_the_trial_alone(headgate, link, feed):
@@ -188,7 +170,7 @@ def locked(headgate):
         yield
 
 
-def test_a_store_that_was_locked_at_the_start_brings_its_settings_and_trial(headgate, feed):
+def test_a_locked_store_holds_up_no_setting_or_revert(headgate, feed):
     headgate.start(rules(10))
     headgate.cli("set", "web", "rate=7/s")
     headgate.write(rules(4))
@@ -196,25 +178,14 @@ def test_a_store_that_was_locked_at_the_start_brings_its_settings_and_trial(head
     reboot(headgate)
     with locked(headgate):
         headgate.start()
-        assert headgate.json("status")["changes"] == []
-        waiting = headgate.background("set", "web", "action=observe")
-    assert waiting.wait() == 0
-    status = headgate.json("status")
-    assert {change["key"] for change in status["changes"]} == {"rate", "action"}
-    assert status["revert_in_seconds"] > 3000
-    revert(headgate)
-    reboot(headgate)
-    with locked(headgate):
+        headgate.cli("set", "web", "action=observe")
+        status = headgate.json("status")
+        assert {change["key"] for change in status["changes"]} == {"rate", "action"}
+        assert status["revert_in_seconds"] > 3000
+        revert(headgate)
+        reboot(headgate)
         headgate.start()
         assert burst(headgate) == 10
-
-
-def test_a_change_waits_for_a_backup(headgate, feed):
-    headgate.start(rules(10))
-    with locked(headgate):
-        waiting = headgate.background("set", "web", "burst=3")
-        wait_until(lambda: headgate.json("status")["degraded"])
-    assert (waiting.wait(), burst(headgate)) == (0, 3)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -310,8 +281,10 @@ def miss_the_deadline(headgate):
     """The host goes down during a commit-confirm, and stays down past its deadline."""
     headgate.cli("reload", "--revert-after", "1h")
     reboot(headgate)
-    with contextlib.closing(sqlite3.connect(headgate.state_dir / "state.db")) as store, store:
-        store.execute("UPDATE trial SET revert_unix_ms = 1")
+    record = headgate.state_dir / "commit-confirm"
+    digests = str(record.readlink()).split()[:2]
+    record.unlink()
+    record.symlink_to(" ".join([*digests, "1"]))
 
 
 @pytest.mark.parametrize("source", ["file", "option"])
@@ -327,25 +300,14 @@ def test_other_interfaces_are_no_edit_of_an_unconfirmed_file(lab, headgate, link
     assert (burst(headgate), headgate.json("status")["reverted"]) == (10, True)
 
 
-@pytest.mark.parametrize("store_is_late", [False, True])
-def test_a_revert_at_the_start_holds_without_the_store(headgate, feed, store_is_late):
+@pytest.mark.parametrize("edit, expected", [("", 10), ("# a comment\n", 10), ("history: off\n", 4)])
+def test_a_start_after_the_deadline_reverts_unless_the_file_was_edited(headgate, feed, edit,
+                                                                       expected):
     headgate.start(rules(10))
     headgate.write(rules(4))
     miss_the_deadline(headgate)
-    with locked(headgate) if store_is_late else contextlib.nullcontext():
+    headgate.write(headgate.rules_path.read_text() + edit)
+    for _ in range(2):
         headgate.start()
-    if store_is_late:
-        headgate.daemon.wait_for_log("took up the store's settings")
-    assert burst(headgate) == 10
-    reboot(headgate)
-    with locked(headgate):
-        headgate.start()
-        assert burst(headgate) == 10
+        assert (burst(headgate), headgate.json("status")["reverted"]) == (expected, expected == 10)
         reboot(headgate)
-    (headgate.state_dir / "state.db").write_bytes(b"x" * 5000)
-    headgate.start()
-    assert (burst(headgate), headgate.json("status")["reverted"]) == (10, True)
-    headgate.cli("reload")
-    reboot(headgate)
-    headgate.start()
-    assert burst(headgate) == 4

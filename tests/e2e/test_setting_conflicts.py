@@ -1,9 +1,6 @@
 # SPDX-License-Identifier: MIT
 """Settings that no longer fit their rule."""
 
-import contextlib
-import sqlite3
-
 import pytest
 
 from harness.process import wait_until
@@ -74,10 +71,8 @@ def test_the_newest_settings_make_room_for_the_files_overrides(headgate):
 def test_half_of_a_pair_in_bytes_ends_with_the_other_half(headgate):
     headgate.start(rules(burst=100))
     headgate.cli("set", "web", "rate=1MB/s", "burst=2MB", "action=observe")
-    headgate.daemon.stop()
-    with contextlib.closing(sqlite3.connect(headgate.state_dir / "state.db")) as store, store:
-        store.execute("UPDATE settings SET expires_unix_ms = 1 WHERE key = 'burst'")
-    headgate.start()
+    headgate.write(rules(burst=101))
+    headgate.cli("reload")
     assert values(headgate) == {"observe"}
 
 

@@ -136,7 +136,6 @@ static void a_store_that_is_locked_at_the_start_is_loaded_before_any_write(void 
 
 	other_runs(RELEASED_STORE "; BEGIN EXCLUSIVE");
 	store = store_open(events, STATE);
-	store_migrate(store);
 	store_on_open(store, count_call, &loads);
 	assert_true(!store_is_open(store) && store_may_open_later(store));
 	other_runs("ROLLBACK");
@@ -147,16 +146,13 @@ static void a_store_that_is_locked_at_the_start_is_loaded_before_any_write(void 
 	assert_int_equal(add_row(0), 0);
 }
 
-static void an_older_store_is_read_at_once_and_changed_only_by_the_migration(void **state)
+static void an_older_store_is_migrated(void **state)
 {
 	static const char unowned[] = "SELECT count(*) FROM bans WHERE owner = ''";
 
 	other_runs(RELEASED_STORE);
 	store = store_open(events, STATE);
 	assert_int_equal(in_store(unowned), 1);
-	assert_int_equal(add_row(0), -EAGAIN);
-	assert_int_equal(on_disk("PRAGMA user_version"), 1);
-	store_migrate(store);
 	assert_int_equal(add_row(0), 0);
 	assert_int_equal(on_disk(COUNT_ROWS), 1);
 	assert_int_equal(on_disk(unowned), 1);
@@ -166,7 +162,6 @@ static void a_newer_store_is_left_untouched(void **state)
 {
 	other_runs("PRAGMA user_version = 99");
 	store = store_open(events, STATE);
-	store_migrate(store);
 	assert_false(store_is_open(store) || store_may_open_later(store));
 	assert_int_equal(add_row(0), -EIO);
 	assert_contains(err.text, "newer headgate");
@@ -179,7 +174,6 @@ static void a_damaged_store_is_kept_beside_a_new_one(void **state)
 
 	save(PATH, "This is not a database, but it is long enough to be taken for a header.");
 	store = store_open(events, STATE);
-	assert_true(store_was_damaged(store));
 	assert_int_equal(add_row(0), 0);
 	assert_int_equal(glob(PATH ".damaged-*", 0, NULL, &kept), 0);
 	globfree(&kept);
@@ -204,7 +198,7 @@ int main(void)
 		TEST(a_commit_on_another_thread_is_reported_once),
 		TEST(a_lock_fails_a_write_only_while_it_is_held),
 		TEST(a_store_that_is_locked_at_the_start_is_loaded_before_any_write),
-		TEST(an_older_store_is_read_at_once_and_changed_only_by_the_migration),
+		TEST(an_older_store_is_migrated),
 		TEST(a_newer_store_is_left_untouched),
 		TEST(a_damaged_store_is_kept_beside_a_new_one),
 		TEST(a_change_that_would_fill_the_disk_is_refused),

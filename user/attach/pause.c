@@ -20,12 +20,10 @@ bool pause_set(struct dataplane *dataplane, uint64_t until_ns)
 	return (was_ns > monotonic_ns() ? was_ns : 0) != until_ns;
 }
 
-static int change_pause(struct api_call *call, uint64_t for_ns, uint64_t until_ns)
+static int change_pause(struct api_call *call, uint64_t until_ns)
 {
 	struct pause *pause = call->module;
 
-	/* Repeating a pause restarts its timer, as with a ban, but is reported as no change. */
-	bool repeats = for_ns && for_ns == pause->last_for_ns && pause_is_on(pause->dataplane);
 	bool changed = pause_set(pause->dataplane, until_ns);
 
 	if (changed && until_ns)
@@ -35,24 +33,22 @@ static int change_pause(struct api_call *call, uint64_t for_ns, uint64_t until_n
 			 call->caller.s);
 	else if (changed)
 		log_info("resume (by %s)", call->caller.s);
-	pause->last_for_ns = for_ns;
-	call->reply = json_pack("{s:b}", "changed", changed && !repeats);
+	call->reply = json_pack("{s:b}", "changed", changed);
 	return 0;
 }
 
 static int post_pause(struct api_call *call, struct error *err)
 {
-	uint64_t for_ns = 0, until_ns = 0;
+	uint64_t until_ns = 0;
 	int rc = api_check_keys(call->body, "for", err);
 
-	rc = rc ?: api_deadline(call->body, "for", 0, &for_ns, err);
 	rc = rc ?: api_deadline(call->body, "for", monotonic_ns(), &until_ns, err);
-	return rc ?: change_pause(call, for_ns, until_ns);
+	return rc ?: change_pause(call, until_ns);
 }
 
 static int post_resume(struct api_call *call, struct error *err)
 {
-	return api_check_keys(call->body, "", err) ?: change_pause(call, 0, 0);
+	return api_check_keys(call->body, "", err) ?: change_pause(call, 0);
 }
 
 const struct api_route pause_routes[] = {

@@ -12,7 +12,6 @@
 /* The module of pause_routes. */
 struct pause {
 	struct dataplane *dataplane;
-	uint64_t last_for_ns; /* the length of the last pause that was asked for */
 };
 
 extern const struct api_route pause_routes[];

@@ -50,6 +50,13 @@ static inline void cleanup_close(const int *fd)
 		close(*fd);
 }
 
+#define SWAP(a, b)                         \
+	do {                               \
+		__typeof__(a) held_ = (a); \
+		(a) = (b);                 \
+		(b) = held_;               \
+	} while (0)
+
 /* These hand a resource over: they return the variable's value, and disarm its cleanup. */
 #define take_pointer(variable) TAKE(variable, NULL)
 #define take_fd(variable) TAKE(variable, -1)

@@ -257,23 +257,28 @@ static int apply(struct config *config, const struct change *changes, size_t cou
 	return rc;
 }
 
-static struct config *config_copy(const struct config *base)
+static struct config *config_copy(const struct config *base, struct config_files *files)
 {
 	struct config *config = xcalloc(1, sizeof(*config));
 
 	*config = *base;
-	config->files = files_derive(base->files);
+	config->files = files;
 	config->rules = xcalloc(base->rule_count, sizeof(*config->rules));
 	for (size_t i = 0; i < base->rule_count; i++)
 		config->rules[i] = base->rules[i];
 	return config;
 }
 
+struct config *config_hold(const struct config *config)
+{
+	return config_copy(config, files_hold(config->files));
+}
+
 int config_derive(const struct config *base, const struct setting *settings, size_t count,
 		  struct config **out, struct error *err)
 {
 	CLEANUP(free) struct change *changes = xcalloc(count, sizeof(*changes));
-	struct config *config = config_copy(base);
+	struct config *config = config_copy(base, files_derive(base->files));
 	int rc = 0;
 
 	for (size_t i = 0; !rc && i < count; i++) {

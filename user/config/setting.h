@@ -31,6 +31,9 @@ int setting_normalize_key(const struct config *config, struct setting *setting, 
 bool setting_file_value(const struct config *config, const struct setting *setting,
 			struct text *out);
 
+/* Returns a copy of @config that shares its files. Either may be freed first. */
+struct config *config_hold(const struct config *config);
+
 /*
  * Makes a copy of @base with @settings applied in order, so that a later one wins, and validates
  * the result. The copy points to @base's lists, but either config may be freed first.

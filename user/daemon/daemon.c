@@ -17,7 +17,8 @@
 #include "kernel/maps/ingress.h"
 #include "kernel/pins.h"
 #include "base/realtime.h"
-#include "reload/routes.h"
+#include "reload/changes.h"
+#include "store/store.h"
 
 DEFINE_CLEANUP(struct event *, event_free)
 
@@ -143,7 +144,9 @@ static void on_stop(evutil_socket_t signal, short what, void *events)
 
 static void on_hangup(evutil_socket_t signal, short what, void *daemon)
 {
-	changes_reload(((struct daemon *)daemon)->changes);
+	struct error ignored;
+
+	reloads_submit(&((struct daemon *)daemon)->changes->reloads, NULL, &ignored);
 }
 
 static struct event *catch_signal(struct daemon *daemon, int signal, event_callback_fn callback,
@@ -186,7 +189,6 @@ int daemon_run(const struct daemon_options *options, struct error *err)
 	rc = rc ?: take_over(&daemon, err);
 	if (rc)
 		return rc;
-	store_migrate(daemon.store);
 	modules_start(&daemon);
 	log_ready(&daemon);
 	sd_notify(0, "READY=1");

@@ -11,6 +11,7 @@
 #include "bans/bans.h"
 #include "bans/routes.h"
 #include "explain/explain.h"
+#include "fleet/amendment_entries.h"
 #include "fleet/fleet.h"
 #include "fleet/report.h"
 #include "floods/live.h"
@@ -18,7 +19,6 @@
 #include "observe/metrics.h"
 #include "observe/observers.h"
 #include "reload/routes.h"
-#include "reload/rule_routes.h"
 #include "status/from_kernel.h"
 #include "store/store.h"
 
@@ -107,12 +107,13 @@ static bool commit_switch(void *context)
 	return actions_commit(daemon->actions);
 }
 
-static int publish_command(void *context, enum fleet_command command, struct api_call *call,
-			   struct error *err)
+static int send_to_fleet(void *context, const struct amendments *edits, fleet_sent *sent,
+			 void *argument, struct error *err)
 {
-	const struct daemon *daemon = context;
+	const struct fleet *fleet = ((const struct daemon *)context)->fleet;
 
-	return fleet_publish_command(daemon->fleet, command, call, err);
+	return fleet_required(fleet, err) ?:
+		       amendments_publish(fleet->control, edits, sent, argument, err);
 }
 
 int modules_read_rules(struct daemon *daemon, struct error *err)
@@ -125,8 +126,8 @@ int modules_read_rules(struct daemon *daemon, struct error *err)
 		.hooks = { .context = daemon,
 			   .prepare = prepare_switch,
 			   .discard = discard_switch,
-			   .commit = commit_switch,
-			   .to_fleet = publish_command },
+			   .commit = commit_switch },
+		.to_fleet = send_to_fleet,
 	};
 
 	return changes_open(&options, &daemon->changes, err);
@@ -135,7 +136,6 @@ int modules_read_rules(struct daemon *daemon, struct error *err)
 static int open_reload(struct daemon *daemon, struct error *err)
 {
 	api_add_routes(daemon->api, changes_routes, daemon->changes);
-	api_add_routes(daemon->api, rule_routes, daemon->changes);
 	return 0;
 }
 
@@ -362,7 +362,7 @@ static void start_fleet(struct daemon *daemon)
 		.rules = &daemon->rules,
 		.store = daemon->store,
 		.bans = daemon->bans,
-		.changes = daemon->changes,
+		.reconciler = &daemon->changes->reconciler,
 	};
 
 	fleet_start(daemon->fleet, &receiver, daemon->options->paths.state_dir);

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/timer.h"
 #include "kernel/counters.h"
+#include "reload/old_store.h"
 #include "status/sync_state.h"
 
 #define TYPICAL_PACKET_BYTES 1500
@@ -209,6 +210,8 @@ static void lift_foreign_entries(const struct fleet_receiver *receiver, struct m
 		for (size_t i = 0; i < count; i++) {
 			entries[i].expires_ms = 0;
 			*entries[i].text = '\0';
+			/* It must not outrank an entry of that name in the new fleet. */
+			entries[i].version = OLD_STORE_VERSION + 1;
 		}
 		fleet_apply_entries(receiver, entries, count, 0, &err);
 	}
@@ -277,8 +280,6 @@ void fleet_start(struct fleet *fleet, const struct fleet_receiver *receiver, con
 		sync_new(&fleet->config, &io, in_xdp, (uint64_t)arc4random() << 16, monotonic_ns());
 	fleet->control_timer = evtimer_new(fleet->events, on_control_timer, fleet);
 	fleet->control = control_start(fleet->redis, fleet->mirror, &fleet->config, &hooks);
-	fleet->receiver.control = fleet->control;
-	fleet->receiver.mirror = fleet->mirror;
 	fleet->questions =
 		questions_new(fleet->events, fleet->redis, fleet->control, &fleet->config);
 	fleet->shared_bans = shared_bans_new(&(struct shared_bans_options){

@@ -61,14 +61,10 @@ int fleet_required(const struct fleet *fleet, struct error *err);
 bool fleet_describe(void *fleet, const struct hg_quota_key *key, unsigned int tier,
 		    struct shared_limit *out);
 
-/* These send a command to the whole fleet, and answer @call once Redis has replied. */
-
-/* Takes ownership of @warnings, which may be NULL. */
+/* Sends @change to the fleet, and answers @call once Redis has. It takes @warnings, or NULL. */
 int fleet_publish_ban_trust(struct fleet *fleet, struct api_call *call,
 			    const struct ban_trust_change *change, json_t *warnings,
 			    struct error *err);
-int fleet_publish_command(struct fleet *fleet, enum fleet_command command, struct api_call *call,
-			  struct error *err);
 
 /* Sends again the commands that the last daemon left half sent. */
 void fleet_resume_publishing(struct fleet *fleet);

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "store/store.h"
+#include "fleet/amendment_entries.h"
 #include "fleet/control/owners.h"
 #include "kernel/maps/auto_bans.h"
 
@@ -222,6 +223,10 @@ void fleet_apply_entries(const struct fleet_receiver *receiver, struct entry *en
 {
 	apply_ban_trust(&(struct batch){ .receiver = receiver, .now_ms = now_ms, .err = err },
 			entries, count);
-	fleet_apply_rules(receiver, entries, count, now_ms);
-	fleet_apply_settings(receiver, entries, count, now_ms);
+	for (size_t i = 0; i < count; i++) {
+		struct amendment amendment;
+
+		if (amendment_from_entry(&entries[i], now_ms, &amendment))
+			reconciler_receive(receiver->reconciler, &amendment);
+	}
 }

@@ -8,6 +8,7 @@
 
 #include "api/prometheus.h"
 #include "base/keywords.h"
+#include "reload/report.h"
 #include "status/hosts.h"
 #include "status/sync_state.h"
 
@@ -16,12 +17,18 @@ static double seconds_since(uint64_t then_ns)
 	return (double)(monotonic_ns() - then_ns) / NS_PER_S;
 }
 
+static size_t unapplied_count(const struct fleet *fleet)
+{
+	return control_health(fleet->control).unapplied +
+	       report_unapplied(fleet->receiver.reconciler);
+}
+
 static void report_control(const struct fleet *fleet, struct status *status)
 {
 	const struct control_health health = control_health(fleet->control);
 
 	status->fleet->unread_entries = health.unread;
-	status->fleet->unapplied_entries = health.unapplied;
+	status->fleet->unapplied_entries = unapplied_count(fleet);
 	if (health.unread)
 		status_problem(
 			status,
@@ -51,7 +58,7 @@ static void control_metrics(const struct fleet *fleet, struct evbuffer *out)
 		   health.unread);
 	metric_add(metric_begin(out, "fleet_unapplied_entries",
 				"Those that this host has read, and cannot put in force."),
-		   health.unapplied);
+		   unapplied_count(fleet));
 	metric_add(metric_begin(out, "fleet_duplicate_name",
 				"1 while another running host has this host's name."),
 		   health.has_namesake);

@@ -1,19 +1,19 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Chooses the rules that a start takes: the file, with saved copies in place of what cannot be
- * used.
- */
+/* Chooses the file that a start takes: the one on disk, or a saved one if that cannot be used. */
 #pragma once
 
+#include "reload/commit_confirm.h"
 #include "reload/rules_source.h"
 
 struct first_rules {
-	struct config *config;
-	bool is_saved;	      /* the state folder has these very rules and lists already */
-	bool file_set_aside;  /* the file is unconfirmed, so these are the saved rules */
-	struct error failure; /* why the file that was set aside does not load, or "" */
+	struct config *file;
+	struct config *earlier; /* NULL unless a revert is pending */
+	struct commit_confirm commit_confirm;
+	bool is_saved;	      /* The state folder has @file, with these very lists, already. */
+	struct error failure; /* why the file on disk does not load, or "" */
 };
 
-/* The caller frees out->config. Nothing is written to @state_dir. */
+/* Fails only if the file does not load and was never saved. It writes nothing. */
 int first_rules_load(const struct rules_source *source, const char *state_dir,
-		     struct first_rules *out, struct error *err);
+		     struct commit_confirm recorded, struct first_rules *out, struct error *err);
+void cleanup_first_rules(struct first_rules *first);

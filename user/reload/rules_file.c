@@ -7,6 +7,8 @@
 
 #include "base/log.h"
 #include "config/shrinkage.h"
+#include "reload/guard.h"
+#include "reload/reverted_lists.h"
 
 static int load(const char *path, const char *base_dir, const struct config_files *copies,
 		struct config **out, struct error *err)
@@ -36,45 +38,12 @@ int rules_file_load(const char *path, const char *base_dir, struct config **out,
 	return load(path, base_dir, NULL, out, err);
 }
 
-/* Returns whether @allow covers all of @range, which may take several adjacent entries. */
-static bool is_allowed(const struct list *allow, struct range range)
-{
-	for (;;) {
-		struct range start = range;
-
-		start.last = start.first;
-
-		const struct range *holder =
-			list_find_holder(allow, &range) ?: list_find_holder(allow, &start);
-
-		if (!holder || holder->last >= range.last)
-			return holder;
-		range.first = holder->last + 1;
-	}
-}
-
 int rules_file_certificate(const struct config *config, struct certificate **out, struct error *err)
 {
 	const struct responder_tls *tls = &config->responder_tls;
 	int rc = certificate_read(tls->cert, tls->key, out, err);
 
 	return rc ? fail(err, -rc, "%s:%u: %s", config->path, tls->line, err->text) : 0;
-}
-
-int rules_file_check_neighbour(const struct config *config, const struct neighbourhood_entry *entry,
-			       struct error *err)
-{
-	struct range range = prefix_range(&entry->prefix);
-	struct text prefix = prefix_text(&entry->prefix);
-	const struct range *denied =
-		entry->kind == OWN_ADDRESS ? NULL : list_find_holder(config->deny, &range);
-
-	if (!denied || is_allowed(config->allow, range))
-		return 0;
-	return fail(err, EINVAL,
-		    "%s: the deny entry \"%s\" covers this host's %s, %s; add `allow: [\"%s\"]`",
-		    list_place(config->deny, denied).text, range_text(denied).s,
-		    entry->kind == OWN_SUBNET ? "own subnet" : "router", prefix.s, prefix.s);
 }
 
 /*
@@ -90,7 +59,7 @@ static int check_deny(const struct config *config, struct range *cut_off, struct
 	int rc = neighbourhood_read(config->interfaces, config->interface_count, &near, err);
 
 	for (size_t i = 0; !rc && i < near.count; i++) {
-		rc = rules_file_check_neighbour(config, &near.entries[i], err);
+		rc = guard_neighbour(config, &near.entries[i], err);
 		if (rc && cut_off)
 			*cut_off = prefix_range(&near.entries[i].prefix);
 	}
@@ -135,8 +104,13 @@ int rules_file_load_for_host(const struct rules_source *source, const struct con
 		if (config_check_interfaces(config, err))
 			return -EINVAL;
 		rc = check_deny(config, &cut_off, err);
-		if (!rc || !use_copy_of_culprit(config, &cut_off, err->text))
+		if (!rc)
 			break;
+		/* A host that has run before must start. resolve() then spares the neighbour. */
+		if (!use_copy_of_culprit(config, &cut_off, err->text)) {
+			rc = copies ? 0 : rc;
+			break;
+		}
 
 		struct config_files *files = files_reread(config->files);
 
@@ -208,10 +182,16 @@ int rules_file_reload(const struct rules_source *source, const struct config *ru
 	return 0;
 }
 
-int rules_file_reload_lists(const struct config *running, struct config **out, struct error *err)
+int rules_file_reload_lists(const struct config *running, const struct config_files *reverted,
+			    struct config **out, struct error *err)
 {
 	CLEANUP(config_free) struct config *config = NULL;
-	int rc = config_read(files_same_rules(running->files), &config, err);
+	struct config_files *files = files_same_rules(running->files);
+
+	if (reverted)
+		reverted_lists_hold_back(files, running->files, reverted);
+
+	int rc = config_read(files, &config, err);
 
 	rc = rc ?: shrinkage_hold_back(&config, running, err);
 	if (rc)

@@ -14,10 +14,6 @@
  */
 int rules_file_load(const char *path, const char *base_dir, struct config **out, struct error *err);
 
-/* Fails if the deny list would cut this host off from @entry. */
-int rules_file_check_neighbour(const struct config *config, const struct neighbourhood_entry *entry,
-			       struct error *err);
-
 /* Reads the responder's certificate, which is empty if the file names none. */
 int rules_file_certificate(const struct config *config, struct certificate **out,
 			   struct error *err);
@@ -27,7 +23,8 @@ void rules_file_take_interfaces(const struct rules_source *source, struct config
 
 /*
  * Like rules_file_load(), but it also applies -i, and refuses a deny list that would cut this host
- * off. A list that cannot be used is taken from @copies, unless that is NULL.
+ * off. A start passes the last good @copies, if it has any. They stand in for a list that cannot be
+ * used, and such a deny list is then no error.
  */
 int rules_file_load_for_host(const struct rules_source *source, const struct config_files *copies,
 			     struct config **out, struct error *err);
@@ -39,5 +36,9 @@ int rules_file_load_for_host(const struct rules_source *source, const struct con
 int rules_file_reload(const struct rules_source *source, const struct config *running,
 		      struct config **out, struct error *err);
 
-/* Reads only the list files again. The rules stay those of @running, whatever the file says now. */
-int rules_file_reload_lists(const struct config *running, struct config **out, struct error *err);
+/*
+ * Reads only the list files again. The rules stay those of @running, whatever the file says now.
+ * After a revert, @reverted has the files that were not confirmed; otherwise it is NULL.
+ */
+int rules_file_reload_lists(const struct config *running, const struct config_files *reverted,
+			    struct config **out, struct error *err);

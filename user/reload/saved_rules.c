@@ -3,18 +3,15 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <openssl/sha.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "base/files.h"
 
 #define STAGED ".new"
-#define UNCONFIRMED "unconfirmed"
-#define DIGEST_BYTES 16
 
 static const char *const names[] = {
-	[SAVED_IN_FORCE] = "rules.snapshot",
+	[SAVED_LATEST] = "rules.snapshot",
 	[SAVED_EARLIER] = "earlier.snapshot",
 };
 
@@ -56,10 +53,10 @@ static void remove_file(const char *state_dir, const char *name, const char *suf
 		sync_folder(state_dir);
 }
 
-int saved_rules_stage(const char *state_dir, enum saved_rules which,
-		      const struct config_files *files, struct error *err)
+static int stage(const char *state_dir, const char *name, saved_writer *write, const void *contents,
+		 struct error *err)
 {
-	CLEANUP(free) char *path = path_of(state_dir, names[which], STAGED);
+	CLEANUP(free) char *path = path_of(state_dir, name, STAGED);
 	int rc = make_folders(state_dir, 0700, err);
 
 	if (rc)
@@ -70,14 +67,32 @@ int saved_rules_stage(const char *state_dir, enum saved_rules which,
 	CLEANUP(fclose) FILE *out = fd < 0 ? NULL : fdopen(fd, "w");
 
 	if (out)
-		files_write_snapshot(files, out);
+		write(contents, out);
 	if (out && !fflush(out) && !ferror(out) && !fsync(fd))
 		return 0;
-	rc = fail_write(state_dir, names[which], err);
+	rc = fail_write(state_dir, name, err);
 	if (!out)
 		cleanup_close(&fd);
 	unlink(path);
 	return rc;
+}
+
+int saved_file_write(const char *state_dir, const char *name, saved_writer *write,
+		     const void *contents, struct error *err)
+{
+	return stage(state_dir, name, write, contents, err) ?:
+							      move_into_place(state_dir, name, err);
+}
+
+static void write_snapshot(const void *files, FILE *out)
+{
+	files_write_snapshot(files, out);
+}
+
+int saved_rules_stage(const char *state_dir, enum saved_rules which,
+		      const struct config_files *files, struct error *err)
+{
+	return stage(state_dir, names[which], write_snapshot, files, err);
 }
 
 int saved_rules_commit(const char *state_dir, enum saved_rules which, struct error *err)
@@ -93,8 +108,7 @@ void saved_rules_discard(const char *state_dir, enum saved_rules which)
 int saved_rules_write(const char *state_dir, enum saved_rules which,
 		      const struct config_files *files, struct error *err)
 {
-	return saved_rules_stage(state_dir, which, files, err) ?:
-		       saved_rules_commit(state_dir, which, err);
+	return saved_file_write(state_dir, names[which], write_snapshot, files, err);
 }
 
 int saved_rules_read(const char *state_dir, enum saved_rules which, struct config_files **out,
@@ -128,52 +142,25 @@ void saved_rules_remove(const char *state_dir, enum saved_rules which)
 	remove_file(state_dir, names[which], "");
 }
 
-struct text saved_rules_digest(const struct config_files *rules)
+/* The text is the target of a symbolic link, which fits in its inode and so on a full disk. */
+int saved_note_write(const char *state_dir, const char *name, const char *text, struct error *err)
 {
-	const struct file *file = files_rules(rules);
-	unsigned char digest[2 * SHA256_DIGEST_LENGTH]; /* of the files so far, and of the next */
-	struct text text = { "sha256-" };
+	CLEANUP(free) char *staged = path_of(state_dir, name, STAGED);
 
-	SHA256((const unsigned char *)file->data, file->size, digest);
-	for (size_t i = 0; (file = files_included(rules, i)); i++) {
-		SHA256((const unsigned char *)file->data, file->size,
-		       digest + SHA256_DIGEST_LENGTH);
-		SHA256(digest, sizeof(digest), digest);
-	}
-	for (size_t i = 0; i < DIGEST_BYTES; i++)
-		text = text_format("%s%02x", text.s, digest[i]);
-	return text;
+	unlink(staged);
+	return symlink(text, staged) ? fail_write(state_dir, name, err) :
+				       move_into_place(state_dir, name, err);
 }
 
-/* The digest is the target of a symbolic link, which fits in its inode and so on a full disk. */
-int unconfirmed_record(const char *state_dir, const struct config_files *rules, struct error *err)
+struct text saved_note_read(const char *state_dir, const char *name)
 {
-	CLEANUP(free) char *staged = path_of(state_dir, UNCONFIRMED, STAGED);
-	const struct text digest = saved_rules_digest(rules);
+	CLEANUP(free) char *path = path_of(state_dir, name, "");
+	struct text text = { "" };
 
-	if (symlink(digest.s, staged) &&
-	    (errno != EEXIST || unlink(staged) || symlink(digest.s, staged)))
-		return fail_write(state_dir, UNCONFIRMED, err);
-	return move_into_place(state_dir, UNCONFIRMED, err);
+	return readlink(path, text.s, sizeof(text.s) - 1) > 0 ? text : (struct text){ "" };
 }
 
-static bool is_recorded(const char *state_dir, const char *suffix, const struct config_files *rules)
+void saved_note_remove(const char *state_dir, const char *name)
 {
-	CLEANUP(free) char *path = path_of(state_dir, UNCONFIRMED, suffix);
-	struct text recorded = { "" };
-
-	return readlink(path, recorded.s, sizeof(recorded.s) - 1) > 0 &&
-	       (!rules || !strcmp(recorded.s, saved_rules_digest(rules).s));
-}
-
-/* symlink() is atomic, so a mark that a crash left staged is complete, and counts too. */
-bool is_unconfirmed(const char *state_dir, const struct config_files *rules)
-{
-	return is_recorded(state_dir, "", rules) || is_recorded(state_dir, STAGED, rules);
-}
-
-void unconfirmed_forget(const char *state_dir)
-{
-	remove_file(state_dir, UNCONFIRMED, STAGED);
-	remove_file(state_dir, UNCONFIRMED, "");
+	remove_file(state_dir, name, "");
 }

@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Copies of the rules with their lists, as snapshots in the state folder. They can be hundreds of
- * megabytes, so they are files that any thread can write, and not rows in the store.
+ * The files in which the state folder keeps the rules. Each is replaced by a rename, and is on disk
+ * when that returns. A snapshot holds a rules file with its lists. Any thread may write one.
  */
 #pragma once
 
 #include "yaml/files.h"
 
 enum saved_rules {
-	SAVED_IN_FORCE, /* the rules in force, with the last good copy of each list */
-	SAVED_EARLIER,	/* the rules that a commit-confirm reverts to */
+	SAVED_LATEST,  /* the rules that were loaded last: in force, unless they were reverted */
+	SAVED_EARLIER, /* the rules that a revert brings back, or has brought back */
 };
 
 /* Writes a new copy beside the present one, which only saved_rules_commit() replaces. */
@@ -28,17 +28,12 @@ int saved_rules_read(const char *state_dir, enum saved_rules which, struct confi
 bool saved_rules_exist(const char *state_dir, enum saved_rules which);
 void saved_rules_remove(const char *state_dir, enum saved_rules which);
 
-/* Returns a digest of the bytes of the rules file and of the files that it includes. */
-struct text saved_rules_digest(const struct config_files *rules);
+/* Writes any other file of the state folder. @write leaves its errors in ferror(@out). */
+typedef void saved_writer(const void *contents, FILE *out);
+int saved_file_write(const char *state_dir, const char *name, saved_writer *write,
+		     const void *contents, struct error *err);
 
-/*
- * Marks @rules as unconfirmed. A file has this mark from the moment that `reload --revert-after` is
- * asked for until its deadline is in the store, and again after a revert. A start does not take a
- * marked file, since no timer would undo it. The mark is saved_rules_digest(), and there is only
- * one.
- */
-int unconfirmed_record(const char *state_dir, const struct config_files *rules, struct error *err);
-
-/* Returns whether @rules has the mark or, if it is NULL, whether any file has. */
-bool is_unconfirmed(const char *state_dir, const struct config_files *rules);
-void unconfirmed_forget(const char *state_dir);
+/* A note is a text of under 60 bytes, which even a full disk takes. A missing one reads as "". */
+int saved_note_write(const char *state_dir, const char *name, const char *text, struct error *err);
+struct text saved_note_read(const char *state_dir, const char *name);
+void saved_note_remove(const char *state_dir, const char *name);

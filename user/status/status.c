@@ -134,6 +134,20 @@ static void added_rules_member(struct codec *codec, void *object)
 		    OMIT_IF_EMPTY);
 }
 
+static void fate_members(struct codec *codec, void *object)
+{
+	struct status_fate *fate = object;
+
+	codec_string(codec, "rule", &fate->rule, REQUIRED);
+	codec_string(codec, "key", &fate->key, NULL_IF_EMPTY);
+	codec_string(codec, "value", &fate->value, NULL_IF_EMPTY);
+	codec_string(codec, "from", &fate->from, NULL_IF_EMPTY);
+	codec_string(codec, "origin", &fate->origin, REQUIRED);
+	codec_string(codec, "fate", &fate->fate, REQUIRED);
+	codec_string(codec, "cause", &fate->cause, REQUIRED);
+	codec_bool(codec, "ended", &fate->ended, REQUIRED);
+}
+
 void sync_health_members(struct codec *codec, void *object)
 {
 	struct sync_health *health = object;
@@ -189,6 +203,8 @@ static void daemon_members(struct codec *codec, struct status *status)
 	codec_string(codec, "file", &status->file, NULL_IF_EMPTY);
 	settings_member(codec, &status->settings, REQUIRED);
 	added_rules_member(codec, &status->added_rules);
+	codec_array(codec, "not_in_force", &status->not_in_force, &status->not_in_force_count,
+		    fate_members, OMIT_IF_EMPTY);
 	codec_bool(codec, "reverted", &status->reverted, REQUIRED);
 	codec_optional_integer(codec, "revert_in_seconds", &status->revert_in_seconds,
 			       OMIT_IF_EMPTY);

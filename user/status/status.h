@@ -81,6 +81,17 @@ struct status_added_rules {
 	size_t count;
 };
 
+/* A setting or an added rule that is not in force. */
+struct status_fate {
+	char *rule;
+	char *key;    /* NULL for an added rule */
+	char *value;  /* for an added rule, all of it */
+	char *from;   /* the sources that it is for, or NULL for all */
+	char *origin; /* "host" or "fleet" */
+	char *fate, *cause;
+	bool ended; /* It cannot come back. */
+};
+
 /* Whether this host is in sync with the fleet. `explain` shows the same for a single shard. */
 struct sync_health {
 	enum hg_fleet_state state;
@@ -137,6 +148,8 @@ struct status {
 	char *file; /* NULL if the built-in rules are in force */
 	struct status_settings settings;
 	struct status_added_rules added_rules;
+	struct status_fate *not_in_force;
+	size_t not_in_force_count;
 	bool reverted;				   /* a reload was not confirmed in time */
 	struct optional_integer revert_in_seconds; /* set while a reload waits for `confirm` */
 	char *reload_failure;			   /* NULL unless the last reload failed */

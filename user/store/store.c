@@ -70,7 +70,7 @@ static bool set_aside(struct store *store)
 		return false;
 	error_set(
 		&store->damage,
-		"the store was damaged, and is kept as %s; its settings must be given again, and so must any ban that `headgate list bans` lacks",
+		"the store was damaged, and is kept as %s; any ban that `headgate list bans` lacks must be given again",
 		kept);
 	log_warning("%s", store->damage.text);
 	return true;
@@ -91,7 +91,7 @@ static void use_attempt(struct store *store, const struct store_file *attempt)
 		store->file.problem = attempt->problem;
 		return;
 	}
-	if (!attempt->rc && store->file.rc != -EINPROGRESS)
+	if (!attempt->rc)
 		log_info("the store can be used again");
 	sqlite3_close(store->file.db);
 	store->file = *attempt;
@@ -163,25 +163,13 @@ struct store *store_open(struct event_base *events, const char *state_dir)
 	do {
 		sqlite3_close(store->file.db);
 		store->file = unopened(store);
-		store->file.defers_migration = true;
 		store_file_open(&store->file, START_LOCK_WAIT_MS, true);
 	} while (store->file.rc == -EBADMSG && !*store->damage.text && set_aside(store));
-	if (store->file.rc && store->file.rc != -EINPROGRESS)
+	if (store->file.rc)
 		log_warning("%s", store->file.problem.text);
 	store->may_open_later = !store->file.db && needs_retry(store);
 	schedule_retry(store);
 	return store;
-}
-
-void store_migrate(struct store *store)
-{
-	if (store->file.rc != -EINPROGRESS)
-		return;
-	store->attempt = unopened(store);
-	store_file_open(&store->attempt, START_LOCK_WAIT_MS, store->may_open_later);
-	if (store->attempt.rc)
-		log_warning("%s", store->attempt.problem.text);
-	on_opened(store);
 }
 
 void store_close(struct store *store)
@@ -207,11 +195,6 @@ bool store_is_open(const struct store *store)
 bool store_may_open_later(const struct store *store)
 {
 	return store->may_open_later;
-}
-
-bool store_was_damaged(const struct store *store)
-{
-	return *store->damage.text;
 }
 
 void store_on_open(struct store *store, void (*load)(void *argument), void *argument)
@@ -300,7 +283,7 @@ static void open_if_quick(struct store *store)
 {
 	struct store_file attempt = unopened(store);
 
-	if (store->may_open_later || store->file.rc == -EPROTO || store->file.rc == -EINPROGRESS ||
+	if (store->may_open_later || store->file.rc == -EPROTO ||
 	    size_of(store->path) > QUICK_OPEN_BYTES)
 		return;
 	worker_cancel(store->opener);

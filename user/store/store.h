@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The store is state.db, the SQLite file that keeps bans, settings and a pending commit-confirm
- * across a reboot. This module owns the connection and its transactions; the modules that use a
+ * The store is state.db, the SQLite file that keeps bans across a reboot.
+ * This module owns the connection and its transactions; the modules that use a
  * table own its SQL. A change is on disk before it is acknowledged.
  *
  * Limiting must go on whatever is wrong with the file, so opening it never fails. Instead:
@@ -30,14 +30,8 @@
 #define STORE_RETRY_NS (100 * NS_PER_MS)
 #define STORE_PATIENCE_NS (10 * NS_PER_S)
 
-/* Never fails. A file of an older version can be read, but not written until store_migrate(). */
+/* Never fails. It brings an older file to the current version. */
 struct store *store_open(struct event_base *events, const char *state_dir);
-
-/*
- * Brings an older file to the current version, which older programs refuse. Call it once the start
- * can no longer fail, so that the old program still has its store after a failed upgrade.
- */
-void store_migrate(struct store *store);
 
 /* Takes NULL. */
 void store_close(struct store *store);
@@ -47,9 +41,6 @@ bool store_is_open(const struct store *store);
 
 /* Returns whether the store has not been readable since the start, but may yet become so. */
 bool store_may_open_later(const struct store *store);
-
-/* Returns whether a damaged file was renamed, so that what it held is lost. */
-bool store_was_damaged(const struct store *store);
 
 /*
  * Calls @load from the event loop when a store that was unreadable at the start opens. That happens

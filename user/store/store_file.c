@@ -99,7 +99,7 @@ static int migrate(const struct store_file *file, int version, struct error *err
 }
 
 /*
- * Returns a migrated copy of the file in memory, or NULL. With it, the bans and settings of an
+ * Returns a migrated copy of the file in memory, or NULL. With it, the bans of an
  * older version apply even while the file itself cannot be migrated.
  */
 static sqlite3 *migrated_copy(const struct store_file *file, int version)
@@ -127,7 +127,7 @@ static int read_version(const struct store_file *file, int *version, struct erro
 	if (*version > STORE_VERSION)
 		return fail(
 			err, EPROTO,
-			"the store %s has version %d, from a newer headgate, and is left untouched: its bans and settings do not apply, and no new ones can be kept; upgrade, or move it away and restart",
+			"the store %s has version %d, from a newer headgate, and is left untouched: its bans do not apply, and no new ones can be kept; upgrade, or move it away and restart",
 			file->path, *version);
 	return rc;
 }
@@ -161,8 +161,6 @@ void store_file_open(struct store_file *file, int lock_wait_ms, bool accept_read
 	}
 	rc = rc ?: check_integrity(file, version, err);
 	rc = rc ?: execute(file, "PRAGMA synchronous = EXTRA; PRAGMA secure_delete = FAST", err);
-	if (!rc && !file->rc && version && version < STORE_VERSION && file->defers_migration)
-		file->rc = fail(err, EINPROGRESS, "the store %s is not migrated yet", file->path);
 	if (!rc && !file->rc && version < STORE_VERSION)
 		file->rc = migrate(file, version, err);
 	if (rc || (file->rc && version < STORE_VERSION)) {

@@ -13,7 +13,6 @@
 /* One attempt to open the file. It shares nothing, so that another thread can make it. */
 struct store_file {
 	const char *folder, *path;
-	bool defers_migration; /* leave an older file as it is, with an @rc of -EINPROGRESS */
 
 	sqlite3 *db;	      /* NULL if the file cannot be read */
 	int rc;		      /* 0 if the file can be both read and written */

@@ -39,12 +39,17 @@ static struct config_files *files_new(void)
 	return files;
 }
 
+struct config_files *files_hold(struct config_files *files)
+{
+	files->references++;
+	return files;
+}
+
 struct config_files *files_derive(struct config_files *base)
 {
 	struct config_files *files = files_new();
 
-	base->references++;
-	files->base = base;
+	files->base = files_hold(base);
 	return files;
 }
 

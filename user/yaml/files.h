@@ -45,6 +45,9 @@ bool files_use_copy(struct config_files *files, const char *path, const char *fa
 /* Returns a copy of all that @files has read, to parse again. Other lists are read from disk. */
 struct config_files *files_reread(const struct config_files *files);
 
+/* Takes another reference to @files, and returns it. */
+struct config_files *files_hold(struct config_files *files);
+
 /* Returns an owner for the memory of a derived config. It holds a reference to @base. */
 struct config_files *files_derive(struct config_files *base);
 void files_release(struct config_files *files);

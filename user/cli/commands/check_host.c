@@ -10,6 +10,7 @@
 #include "cli/client.h"
 #include "api/access.h"
 #include "compile/compile.h"
+#include "reload/guard.h"
 #include "reload/rules_file.h"
 #include "net/advice.h"
 #include "net/cookie_obstacles.h"
@@ -208,7 +209,7 @@ static void check_deny(const struct host *host)
 	bool is_clear = true;
 
 	for (size_t i = 0; i < near.count; i++) {
-		if (rules_file_check_neighbour(config, &near.entries[i], &err)) {
+		if (guard_neighbour(config, &near.entries[i], &err)) {
 			add_finding(host, "deny", "error", "%s", err.text);
 			is_clear = false;
 		}

@@ -159,6 +159,20 @@ void render_added_rules(const struct status_added_rules *rules)
 	}
 }
 
+static void render_fates(const struct status *status)
+{
+	for (size_t i = 0; i < status->not_in_force_count; i++) {
+		const struct status_fate *item = &status->not_in_force[i];
+
+		printf("%-10s %s%s %s", item->fate, strcmp(item->origin, "fleet") ? "" : "fleet ",
+		       item->key ? "set" : "rule", item->rule);
+		if (item->key)
+			printf(" %s=%s%s%s", item->key, item->value ?: "",
+			       item->from ? " from " : "", item->from ?: "");
+		printf(": %s\n", item->cause);
+	}
+}
+
 static void render_actions(const struct status *status)
 {
 	const struct status_responder *responder = status->responder;
@@ -211,6 +225,7 @@ static void render_status(const struct status *status)
 		render_protect(status->protect, status->observing);
 	render_added_rules(&status->added_rules);
 	render_settings(&status->settings);
+	render_fates(status);
 	render_actions(status);
 	render_tables(status);
 }

@@ -189,6 +189,8 @@ static int reload(const struct invocation *invocation, struct error *err)
 		return usage_error(invocation, "--lists does not go with --revert-after");
 	if (lists)
 		json_object_set_new(body, "lists", json_true());
+	if (option_value(invocation, "force"))
+		json_object_set_new(body, "force", json_true());
 	add_option(body, "revert_after", revert_after);
 
 	int rc = post(invocation, "/v1/reload", body,
@@ -206,6 +208,7 @@ const struct command reload_command = {
 	.run = reload,
 	.options = { { "revert-after", 0, "TIME", "go back unless confirmed by then" },
 		     { "lists", 0, NULL, "read only the list files of the rules in force" },
+		     { "force", 0, NULL, "even if it would refuse all TCP" },
 		     OPTION_JSON },
 };
 

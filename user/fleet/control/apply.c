@@ -8,8 +8,6 @@
 #include "fleet/control/owners.h"
 
 #define RETRY_AFTER_NS NS_PER_S
-/* A deferred retry still counts as unapplied, but is not due again until its outcome is known. */
-#define NOT_DUE UINT64_MAX
 
 static void log_first_failure(const struct control *control)
 {
@@ -51,34 +49,8 @@ void control_apply(struct control *control, struct entry *entries, size_t count)
 	for (size_t i = 0; i < count; i++)
 		if (entries[i].failed)
 			name_queue_add(&control->unapplied, entries[i].name, retry_ns);
-		else if (entries[i].deferred && entries[i].retried)
-			name_queue_add(&control->unapplied, entries[i].name, NOT_DUE);
 		else
 			name_queue_remove(&control->unapplied, entries[i].name);
-}
-
-void control_report_applied(struct control *control, const struct entry *entry, const char *problem)
-{
-	struct entry latest;
-
-	/* If a newer version has arrived meanwhile, only its outcome counts. */
-	if (mirror_find(control->mirror, entry->name, &latest) && latest.version > entry->version)
-		return;
-	if (!problem) {
-		if (name_queue_remove(&control->unapplied, entry->name) &&
-		    !control->unapplied.count)
-			log_recovery();
-		return;
-	}
-	error_set(&control->unapplied_cause, "%s", problem);
-	if (!control->unapplied.count)
-		log_first_failure(control);
-	name_queue_add(&control->unapplied, entry->name, control_now_ns(control) + RETRY_AFTER_NS);
-}
-
-const char *control_unapplied_cause(const struct control *control, const char *name)
-{
-	return name_queue_has(&control->unapplied, name) ? control->unapplied_cause.text : NULL;
 }
 
 const char *control_take_entries(struct control *control, struct entry *entries, size_t count)
@@ -133,7 +105,6 @@ bool control_retry_unapplied(struct control *control)
 		if (!mirror_find(control->mirror, name, entry))
 			memcpy(entry->name, name, sizeof(name));
 		entry->fresh = true;
-		entry->retried = true;
 	}
 	control_apply(control, entries, count);
 	if (!control->unapplied.count)

@@ -39,7 +39,7 @@ struct control_hooks {
 	struct text (*digest)(void *context);
 	/*
 	 * Puts entries in force, in order. It sets `failed` on those to try again, with the cause
-	 * in @err, and `deferred` on those whose outcome it does not know yet.
+	 * in @err.
 	 */
 	void (*apply)(void *context, struct entry *entries, size_t count, int64_t now_ms,
 		      struct error *err);
@@ -99,13 +99,6 @@ int64_t control_now_ms(const struct control *control);
 
 /* Queues @changes for the next exchanges. The struct is copied, but not its context. */
 void control_publish(struct control *control, const struct change_list *changes);
-
-/* Takes the outcome for a deferred @entry. With a @problem, the entry is tried again. */
-void control_report_applied(struct control *control, const struct entry *entry,
-			    const char *problem);
-
-/* Returns why the entry @name is not in force on this host, or NULL if it has not failed. */
-const char *control_unapplied_cause(const struct control *control, const char *name);
 
 struct control_health {
 	uint64_t unread;  /* entries in Redis that this host has yet to read */

@@ -8,6 +8,7 @@
  *   trust PREFIX              "gateway", if only gateways have given it
  *   set RULE KEY [PREFIX]     the value, and then the value in the issuing host's file
  *   rule NAME                 its order, the rule that it follows or "-", and the rule in YAML
+ *   beneath NAME              as for that `set` or `rule`, which a timed one has covered
  *   question ID               a question for every host; see questions.h
  *
  * Of two entries with one name, the higher version wins. Lifting an entry replaces it with a
@@ -54,8 +55,6 @@ struct entry {
 	bool fresh;	    /* it was issued while this host was following the log */
 	bool own;	    /* this host has just sent it */
 	bool failed;	    /* this host could not put it in force */
-	bool retried;	    /* it has failed before */
-	bool deferred;	    /* its outcome comes later, through control_report_applied() */
 	uint64_t issued_ns; /* on CLOCK_MONOTONIC; 0 if that was before the boot, or is unknown */
 };
 
@@ -77,14 +76,6 @@ static inline int64_t entry_lasts_ms(uint64_t for_ns)
 {
 	return for_ns == FOREVER_NS ? ENTRY_FOREVER_MS :
 				      (int64_t)((for_ns + NS_PER_MS - 1) / NS_PER_MS);
-}
-
-/* Returns 0 if @entry has ended, and FOREVER_NS if it never will. */
-static inline uint64_t entry_expires_unix_ns(const struct entry *entry, int64_t now_ms)
-{
-	const uint64_t left_ns = entry_left_ns(entry, now_ms);
-
-	return !left_ns || left_ns == FOREVER_NS ? left_ns : unix_ns() + left_ns;
 }
 
 /* Returns whether two times are close enough to belong to copies of one entry. */

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MIT
 /* There are many ways to write "everything", so the rule is tried on a mix of ordinary packets. */
-#include "added/rule_guard.h"
+#include "reload/guard.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <string.h>
 
 #include "compile/sieve.h"
-#include "net/network.h"
 #include "prefix/wide_entries.h"
+#include "yaml/files.h"
 
 #define PROBES 200
 #define NEARLY_ALL (PROBES * 9 / 10)
@@ -66,16 +66,20 @@ static bool refuses_what_it_matches(const struct rule *rule)
 	return rule->always || (shares_budgets(rule) && has_trickle(rule));
 }
 
-void rule_take_if_harsher(struct rule *rule, const struct setting *setting)
+bool guard_take_if_harsher(struct rule *rule, const struct setting *setting)
 {
+	const bool enforces =
+		!strcmp(setting->key, "action") && strcmp(setting->value.s, "observe") != 0;
 	struct error ignored;
 	struct rate rate;
 
-	if (!strcmp(setting->key, "action") && strcmp(setting->value.s, "observe") != 0)
+	if (enforces)
 		rule->action = ACTION_DROP;
-	if (!strcmp(setting->key, "rate") && !rate_parse(setting->value.s, &rate, &ignored) &&
-	    is_trickle(&rate) && (!setting->has_from || prefix_is_wide(&setting->from)))
-		rule->limit.rate = rate;
+	if (strcmp(setting->key, "rate") != 0 || rate_parse(setting->value.s, &rate, &ignored) ||
+	    !is_trickle(&rate) || (setting->has_from && !prefix_is_wide(&setting->from)))
+		return enforces;
+	rule->limit.rate = rate;
+	return true;
 }
 
 #define PICK(values) (values)[nrand48(random) % ARRAY_SIZE(values)]
@@ -145,8 +149,8 @@ static const struct neighbourhood_entry *find_neighbour(const struct neighbourho
 	return NULL;
 }
 
-int rule_guard(const struct rule *rule, const struct config *config, const char *remedy,
-	       struct error *err)
+int guard_rule(const struct rule *rule, const struct config *config,
+	       const struct neighbourhood *near, const char *remedy, struct error *err)
 {
 	const struct match *match = &rule->match;
 	const char *refused = refuses_what_it_matches(rule) ? what_is_refused(rule, config) : NULL;
@@ -158,15 +162,108 @@ int rule_guard(const struct rule *rule, const struct config *config, const char 
 		return fail(err, EPERM, "rule \"%s\" would refuse %s%s", rule->name, refused,
 			    remedy);
 
-	CLEANUP(neighbourhood) struct neighbourhood near = { 0 };
-	int rc = neighbourhood_read(config->interfaces, config->interface_count, &near, err);
 	const struct neighbourhood_entry *cut_off =
-		rc ? NULL : find_neighbour(&near, is_from_anybody ? match->to : match->from);
+		find_neighbour(near, is_from_anybody ? match->to : match->from);
 
 	if (!cut_off)
-		return rc;
+		return 0;
 	return fail(err, EPERM, "rule \"%s\" would refuse %s %s this host's %s, %s%s", rule->name,
 		    refused, is_from_anybody ? "to" : "from",
 		    cut_off->kind == OWN_ADDRESS ? "own address" : "router",
 		    prefix_text(&cut_off->prefix).s, remedy);
+}
+
+int guard_file(const struct config *file, const struct neighbourhood *near, struct error *err)
+{
+	if (file->allow && file->allow->count)
+		return 0;
+	for (const struct rule *rule = file->rules; rule < file->rules + file->rule_count; rule++) {
+		if (rule->always == ALWAYS_PASS && match_has_protocol(&rule->match, IPPROTO_TCP))
+			return 0;
+		if (guard_rule(
+			    rule, file, near,
+			    ", and nobody is exempt; if you mean it, use `reload --revert-after 2m` or `reload --force`",
+			    err))
+			return -EPERM;
+	}
+	return 0;
+}
+
+/* Returns whether @allow covers all of @range, which may take several adjacent entries. */
+static bool is_allowed(const struct list *allow, struct range range)
+{
+	for (;;) {
+		struct range start = range;
+
+		start.last = start.first;
+
+		const struct range *holder =
+			list_find_holder(allow, &range) ?: list_find_holder(allow, &start);
+
+		if (!holder || holder->last >= range.last)
+			return holder;
+		range.first = holder->last + 1;
+	}
+}
+
+int guard_neighbour(const struct config *config, const struct neighbourhood_entry *entry,
+		    struct error *err)
+{
+	struct range range = prefix_range(&entry->prefix);
+	struct text prefix = prefix_text(&entry->prefix);
+	const struct range *denied =
+		entry->kind == OWN_ADDRESS ? NULL : list_find_holder(config->deny, &range);
+
+	if (!denied || is_allowed(config->allow, range))
+		return 0;
+	return fail(err, EINVAL,
+		    "%s: the deny entry \"%s\" covers this host's %s, %s; add `allow: [\"%s\"]`",
+		    list_place(config->deny, denied).text, range_text(denied).s,
+		    entry->kind == OWN_SUBNET ? "own subnet" : "router", prefix.s, prefix.s);
+}
+
+/* Replaces @config's deny list with a copy in which no entry holds all of @hole. */
+static int cut_out(struct config *config, const struct range *hole, struct error *err)
+{
+	const struct list *whole = config->deny;
+	struct list *list = files_new_list(config->files);
+	size_t room = SIZE_MAX;
+	int rc = 0;
+
+	for (size_t i = 0; i < whole->part_count; i++) {
+		struct list_part *part = array_append(list->parts, list->part_count);
+
+		*part = whole->parts[i];
+		part->path = xstrdup(part->path);
+	}
+	for (size_t i = 0; !rc && i < whole->count; i++) {
+		struct range below = whole->ranges[i], above = below;
+
+		if (!range_contains(&below, hole)) {
+			rc = list_add(list, &below, &room, err);
+			continue;
+		}
+		below.last = hole->first - 1;
+		above.first = hole->last + 1;
+		if (below.first < hole->first)
+			rc = list_add(list, &below, &room, err);
+		if (!rc && above.last > hole->last)
+			rc = list_add(list, &above, &room, err);
+	}
+	config->deny = list;
+	return rc;
+}
+
+int guard_spare_neighbours(struct config *config, const struct neighbourhood *near,
+			   struct error *fault, struct error *err)
+{
+	int rc = 0;
+
+	for (size_t i = 0; !rc && i < near->count; i++) {
+		const struct range neighbour = prefix_range(&near->entries[i].prefix);
+
+		if (guard_neighbour(config, &near->entries[i], *fault->text ? err : fault))
+			rc = cut_out(config, &neighbour, err);
+	}
+	return rc;
 }
