@@ -2,6 +2,7 @@
 /* Applies the matching rules in file order, until one of them decides. */
 #pragma once
 
+#include "lib/deadline.h"
 #include "limit/decision.h"
 #include "limit/bucket.h"
 #include "limit/fleet_quota.h"
@@ -109,6 +110,8 @@ VERIFIED_ALONE int evaluate(struct xdp_md *ctx, struct packet *packet, struct ch
 
 	const struct hg_rule *rule = rule_at(policy_at(packet->policy), position);
 
+	if (rule_has_lapsed(policy_at(packet->policy), rule, position))
+		return SPARED;
 	if (unlikely(rule->flags & HG_RULE_SPARES) && is_spared(ctx, packet, rule->flags))
 		return SPARED;
 	if (rule->flags & HG_RULE_ALWAYS)

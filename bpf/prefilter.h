@@ -2,6 +2,7 @@
 /* What decides a packet before any rule: a pause, its form, essential traffic, lists and bans. */
 #pragma once
 
+#include "lib/deadline.h"
 #include "lib/pace.h"
 #include "lib/scratch.h"
 #include "match/ban_trust.h"
@@ -65,7 +66,9 @@ VERIFIED_ALONE int look_up_source(const union hg_address *source, __u32 address_
 		reason = consult_lists(source, address_kind, policy);
 	if (reason == HG_REASON_UNMATCHED && (globals.lookups & BAN_LOOKUPS) &&
 	    is_banned(source, address_kind))
-		return HG_REASON_BAN;
+		reason = HG_REASON_BAN;
+	if (reason != HG_REASON_UNMATCHED && has_passed(policy_at(policy)->reverts_ns))
+		return HG_REASON_UNMATCHED;
 	return reason;
 }
 

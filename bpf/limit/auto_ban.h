@@ -120,6 +120,8 @@ VERIFIED_ALONE int ban_source(const struct charge_args *args, struct hg_counters
 	const struct hg_rule *rule = current_rule(args);
 
 	entry->expires_ns = end_of_ban(args->now_ns, for_ns);
+	if (rule->ends_ns && rule->ends_ns < entry->expires_ns)
+		entry->expires_ns = rule->ends_ns;
 	entry->bits = key->bits;
 	entry->rule_id = rule->id;
 	entry->flags = rule->flags & HG_RULE_OWN_BANS ? HG_AUTO_BAN_BLOCKS_RULE : 0;

@@ -56,7 +56,10 @@ struct hg_rule {
 
 	/* For `status`, which has nothing else when the daemon is dead. */
 	char name[HG_NAME_SIZE];
-	char summary[112];
+	char summary[104];
+
+	/* From then on it refuses nothing, and none of its bans lasts longer; or 0. */
+	__u64 ends_ns;
 
 	struct hg_tier tiers[HG_TIERS];
 };
@@ -164,6 +167,8 @@ struct hg_policy {
 
 	struct hg_matcher matchers[HG_SENSES];
 	struct hg_prefix_root roots[HG_PREFIX_TABLES][HG_FAMILIES];
+	__u64 timed_rules; /* those that have a deadline, which is all of them during a revert's */
+	__u64 reverts_ns;  /* From then on no rule, list or ban refuses anything; or 0. */
 	struct hg_rule rules[HG_MAX_RULES] __attribute__((aligned(64)));
 	__u8 tiers_by_source_class[HG_MAX_CLASSES][HG_MAX_RULES];
 	__u64 ban_up_to_ns[HG_MAX_RULES]; /* by position; or 0 */

@@ -4,6 +4,7 @@
 #include "api/prometheus.h"
 #include "bans/guard_watch.h"
 #include "bans/queue.h"
+#include "bans/rule_change.h"
 #include "kernel/counters.h"
 
 struct bans {
@@ -69,6 +70,11 @@ void bans_stop(struct bans *bans)
 void bans_prepare(struct bans *bans, const struct config *config)
 {
 	guard_watch_cover(&bans->guard_watch, config);
+}
+
+void bans_follow_switch(struct bans *bans, uint64_t undone)
+{
+	rule_change_apply(&bans->tables, undone);
 }
 
 void bans_rescan_automatic(struct bans *bans)

@@ -46,6 +46,9 @@ void bans_stop(struct bans *bans);
 /* Call this before the rules of @config come into force, so that their bans are guarded. */
 void bans_prepare(struct bans *bans, const struct config *config);
 
+/* Call this once they are in force; see rule_change.h. */
+void bans_follow_switch(struct bans *bans, uint64_t undone);
+
 /* Call this after a change to the automatic bans that did not go through this module. */
 void bans_rescan_automatic(struct bans *bans);
 

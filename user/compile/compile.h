@@ -28,12 +28,18 @@ void compile_matches(const struct config *config,
 /* Compiles @match, less its `not`, interfaces and addresses, as the only rule of @matcher. */
 void compile_lone_match(const struct match *match, struct hg_matcher *matcher);
 
+/* When XDP stops applying a rule, by position, and when it stops refusing at all. 0 is never. */
+struct deadlines {
+	uint64_t rule_ns[HG_MAX_RULES], revert_ns;
+};
+
 struct succession {
 	/* the policy being replaced; all zeros if there is none */
 	const struct hg_policy *previous;
 	uint64_t now_ns;
 	uint32_t online_cpus;
 	bool observe;
+	struct deadlines deadlines;
 };
 
 /*

@@ -12,6 +12,9 @@
 /* A faster rule refills so much while a batch waits that its sources would be barred anyway. */
 #define MAX_BATCHED_PER_S 1000
 
+/* A deadline is converted from the wall clock at each switch, which is exact to within this. */
+#define SAME_DEADLINE_NS 50000000
+
 static const enum hg_verdict verdict_of_action[] = {
 	[ACTION_DROP] = HG_DROP,       [ACTION_OBSERVE] = HG_PASS,
 	[ACTION_REJECT] = HG_REJECT,   [ACTION_REDIRECT] = HG_REDIRECT,
@@ -182,11 +185,24 @@ static void assign_tiers(size_t position, const struct prefix_table *sources,
 	}
 }
 
+/* A ban that was cut short is known by its rule's deadline, so that must not waver. */
+static void set_deadline(const struct deadlines *deadlines, const struct hg_rule *before,
+			 size_t position, struct hg_policy *policy)
+{
+	const uint64_t ends_ns = deadlines->rule_ns[position];
+	const bool is_same = before && ends_ns &&
+			     llabs((long long)(ends_ns - before->ends_ns)) < SAME_DEADLINE_NS;
+
+	policy->rules[position].ends_ns = is_same ? before->ends_ns : ends_ns;
+	policy->timed_rules |= (uint64_t)(ends_ns || deadlines->revert_ns) << position;
+}
+
 static bool is_plain(const struct hg_policy *policy, size_t position)
 {
 	const struct hg_rule *rule = &policy->rules[position];
 
-	return !(policy->matchers[HG_MUST_FIT].need.more >> position & 1) && !rule->trusted_tier &&
+	return !((policy->matchers[HG_MUST_FIT].need.more | policy->timed_rules) >> position & 1) &&
+	       !rule->trusted_tier &&
 	       !(rule->flags & (HG_RULE_SPARES | HG_RULE_FLEET | HG_RULE_WINDOWED | HG_RULE_JOINED |
 				HG_RULE_OWN_BANS)) &&
 	       rule->verdict <= HG_DROP;
@@ -225,6 +241,8 @@ uint64_t compile_rules(const struct config *config, const struct prefix_table *s
 	policy->rule_count = config->rule_count;
 	policy->next_bucket_id = previous->next_bucket_id;
 	policy->observe = succession->observe;
+	policy->timed_rules = 0;
+	policy->reverts_ns = succession->deadlines.revert_ns;
 	policy->protect = config->protect.mode;
 	policy->floor_per_s = protect_floor_per_s(&config->protect);
 	policy->floor_cost_ns = NS_PER_S / policy->floor_per_s;
@@ -239,6 +257,7 @@ uint64_t compile_rules(const struct config *config, const struct prefix_table *s
 
 		*compiled = (struct hg_rule){ .id = before ? before->id : take_rule_id(id_taken) };
 		describe_rule(config, rule, succession->observe, compiled);
+		set_deadline(&succession->deadlines, before, i, policy);
 		policy->notes |= notes_for(rule);
 		policy->rules_sparing_seen |= (uint64_t) !!(rule->spare & SPARE_SEEN) << i;
 		policy->ban_up_to_ns[i] = rule->ban_up_to_ns;

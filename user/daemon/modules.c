@@ -98,10 +98,11 @@ static void discard_switch(void *context)
 	connections_refresh(daemon->connections);
 }
 
-static bool commit_switch(void *context)
+static bool commit_switch(void *context, uint64_t undone)
 {
 	const struct daemon *daemon = context;
 
+	bans_follow_switch(daemon->bans, undone);
 	fleet_rules_changed(daemon->fleet);
 	connections_refresh(daemon->connections);
 	return actions_commit(daemon->actions);
@@ -419,6 +420,14 @@ static int open_bans(struct daemon *daemon, struct error *err)
 	return 0;
 }
 
+/* A deadline that the start has moved was not moved by `confirm`, so it lengthens no ban. */
+static void start_bans(struct daemon *daemon)
+{
+	const struct hg_policies *policies = daemon->dataplane->policies;
+
+	bans_follow_switch(daemon->bans, policies->slots[!policies->active].timed_rules);
+}
+
 static void close_bans(struct daemon *daemon)
 {
 	bans_stop(daemon->bans);
@@ -453,7 +462,7 @@ static const struct module modules[] = {
 	{ open_observe, start_observe, close_observe, report_observe, NULL },
 	{ open_history, start_history, close_history, report_history, measure_history },
 	{ open_advice, start_advice, close_advice, NULL, measure_advice },
-	{ open_bans, NULL, close_bans, report_bans, measure_bans },
+	{ open_bans, start_bans, close_bans, report_bans, measure_bans },
 };
 
 static int get_status(struct api_call *call, struct error *err)

@@ -134,8 +134,8 @@ static size_t take_slot(struct shared_bans *shared, const char *owner, const str
 	return MAX_SHARED;
 }
 
-static void queue(struct shared_bans *shared, const struct hg_rule *rule,
-		  const struct prefix *prefix, uint64_t left_ns, size_t slot)
+/* Sends the ban in @slot, or with a @left_ns of 0 lifts it. */
+static void queue(struct shared_bans *shared, size_t slot, const char *rule, uint64_t left_ns)
 {
 	if (!shared->waiting) {
 		shared->waiting = xcalloc(1, sizeof(*shared->waiting));
@@ -148,14 +148,28 @@ static void queue(struct shared_bans *shared, const struct hg_rule *rule,
 
 	batch->slots[batch->count - 1] = slot;
 	shared->slots[slot].unanswered++;
-	snprintf(change->name, sizeof(change->name), "ban %.64s %.64s", prefix_text(prefix).s,
-		 owner_of(rule).s);
-	snprintf(change->text, sizeof(change->text), "over the limit of rule %s on %s", rule->name,
+	snprintf(change->name, sizeof(change->name), "ban %.64s %.64s",
+		 prefix_text(&shared->slots[slot].prefix).s, shared->slots[slot].owner);
+	snprintf(change->text, sizeof(change->text), "over the limit of rule %s on %s", rule,
 		 shared->options.host);
 	change->lasts_ms = entry_lasts_ms(left_ns);
-	change->only_extends = true;
+	change->only_extends = left_ns;
 	if (batch->count == CONTROL_BATCH)
 		send_waiting(-1, 0, shared);
+}
+
+/* The ban's rule may be gone, so its slot is found by the start of that rule's name. */
+static void lift_published(struct shared_bans *shared, const struct prefix *prefix,
+			   const struct hg_ban_trust_entry *ban)
+{
+	for (size_t i = 0; i < MAX_SHARED; i++) {
+		const struct slot *slot = &shared->slots[i];
+
+		if (prefix_equal(&slot->prefix, prefix) && slot->until_ns > monotonic_ns() &&
+		    !strncmp(strchr(slot->owner, ':') + 1, ban->automatic.rule_name_start,
+			     sizeof(ban->automatic.rule_name_start)))
+			queue(shared, i, "", 0);
+	}
 }
 
 static void on_ban(void *context, enum ban_trust_map map, const struct prefix *prefix,
@@ -171,7 +185,9 @@ static void on_ban(void *context, enum ban_trust_map map, const struct prefix *p
 		rule ? config_find_rule(shared->options.rules->ruleset->config, rule->name) : NULL;
 	const uint64_t left_ns = ban_trust_left_ns(monotonic_ns(), ban->expires_ns);
 
-	if (!written || written->ban_scope != SCOPE_FLEET || !left_ns)
+	if (!left_ns)
+		return lift_published(shared, prefix, ban);
+	if (!written || written->ban_scope != SCOPE_FLEET)
 		return;
 	if (!shared->knows_count) {
 		shared->counts[FAILED]++;
@@ -181,7 +197,7 @@ static void on_ban(void *context, enum ban_trust_map map, const struct prefix *p
 	const size_t slot = take_slot(shared, owner_of(rule).s, prefix, ban->expires_ns);
 
 	if (slot < MAX_SHARED)
-		queue(shared, rule, prefix, left_ns, slot);
+		queue(shared, slot, rule->name, left_ns);
 	else if (!shared->is_at_cap)
 		log_warning(
 			"fleet: this host has shared %d automatic bans; more stay on this host until some end",

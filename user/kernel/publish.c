@@ -205,6 +205,7 @@ uint64_t publish_commit(struct dataplane *dataplane, const struct ruleset *rules
 		.previous = &policies->slots[old],
 		.now_ns = dataplane->pin_dir ? monotonic_ns() : dataplane->replay->now_ns,
 		.observe = observe || ruleset->config->observe,
+		.deadlines = ruleset->deadlines,
 		.online_cpus = dataplane_online_cpus(dataplane),
 	};
 	uint64_t emptied = compile_rules(ruleset->config, &ruleset->tables[HG_TABLE_SOURCES],

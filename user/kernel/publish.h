@@ -14,7 +14,8 @@ struct ruleset {
 	struct config *config;
 	struct prefix_table tables[HG_PREFIX_TABLES]; /* Their lines have moved to @maps. */
 	int maps[HG_PREFIX_TABLES];		      /* -1 for an empty table */
-	struct text digest;			      /* config_rules_digest(), in a fleet */
+	struct deadlines deadlines; /* The caller sets them before publish_commit(). */
+	struct text digest;	    /* config_rules_digest(), in a fleet */
 };
 
 /*

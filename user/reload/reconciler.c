@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/timer.h"
 #include "kernel/optional.h"
+#include "reload/deadlines.h"
 
 #define RETRY_NS NS_PER_S
 
@@ -157,6 +158,13 @@ static void install(struct reconciler *reconciler, struct job *job)
 	job->has_switched = true;
 }
 
+static void set_deadlines(const struct reconciler *reconciler, const struct job *job)
+{
+	job->ruleset->deadlines =
+		deadlines_of(job->ruleset->config, job->file, &job->amendments, job->earlier,
+			     commit_confirm_left_ns(&reconciler->commit_confirm));
+}
+
 /* Does all that can still fail, and then switches. If it fails, nothing has changed. */
 static int switch_over(struct reconciler *reconciler, struct job *job)
 {
@@ -177,12 +185,18 @@ static int switch_over(struct reconciler *reconciler, struct job *job)
 		hooks->discard(hooks->context);
 		return rc;
 	}
+
+	const struct ruleset *old = reconciler->rules->ruleset;
+	const uint64_t undone = deadlines_undone_rules(
+		old->config, &old->deadlines, &reconciler->amendments, job->ruleset->config);
+
 	reconciler->commit_confirm = next;
+	set_deadlines(reconciler, job);
 	change->emptied =
 		publish_commit(reconciler->dataplane, job->ruleset, reconciler->rules->observe);
 	install(reconciler, job);
 	save_amendments(reconciler, &reconciler->amendments);
-	change->changed |= hooks->commit(hooks->context);
+	change->changed |= hooks->commit(hooks->context, undone);
 	return 0;
 }
 
@@ -421,6 +435,7 @@ int reconciler_open(struct reconciler *reconciler, struct error *err)
 	if (rc) {
 		*err = job->err;
 	} else {
+		set_deadlines(reconciler, job);
 		install(reconciler, job);
 		SWAP(reconciler->surroundings, job->surroundings);
 	}

@@ -25,8 +25,11 @@ struct reconciler_hooks {
 		       struct error *err);
 	/* Undoes a successful prepare(), because no switch follows. */
 	void (*discard)(void *context);
-	/* Follows the switch. Returns whether something outside the rules changed with it. */
-	bool (*commit)(void *context);
+	/*
+	 * Follows the switch. @undone is as deadlines_undone_rules() returns it. It returns whether
+	 * something outside the rules changed too.
+	 */
+	bool (*commit)(void *context, uint64_t undone);
 };
 
 /* Only reconciler.c writes this, once it has started. Anybody on the event loop may read it. */

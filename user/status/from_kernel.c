@@ -192,6 +192,23 @@ struct status_protect *status_protect_read(const struct dataplane *dataplane)
 	return protect;
 }
 
+static void add_lapses(struct status *status, const struct hg_policy *policy, uint64_t now_ns)
+{
+	if (policy->reverts_ns && policy->reverts_ns <= now_ns) {
+		status->enforcing = false;
+		return status_problem(
+			status,
+			"a reload was not confirmed in time, so nothing is refused until the daemon brings back the earlier rules");
+	}
+	for (size_t i = 0; i < policy->rule_count; i++)
+		if (policy->timed_rules >> i & 1 && policy->rules[i].ends_ns &&
+		    policy->rules[i].ends_ns <= now_ns)
+			status_problem(
+				status,
+				"the `--for` of a change to rule %s has run out, so that rule refuses nothing until the daemon undoes the change",
+				policy->rules[i].name);
+}
+
 void status_from_kernel(struct status *status, const struct dataplane *dataplane,
 			const char *pin_dir)
 {
@@ -225,4 +242,6 @@ void status_from_kernel(struct status *status, const struct dataplane *dataplane
 		sync_state_report(&dataplane->globals->fleet, status);
 	}
 	status->enforcing = status->attached && !status->paused && !status->observing;
+	if (dataplane)
+		add_lapses(status, dataplane_policy(dataplane), monotonic_ns());
 }

@@ -68,6 +68,16 @@ void rule_ban_remove(struct dataplane *dataplane, const struct hg_rule *rule,
 	bpf_map_delete_elem(dataplane->ban_trust_tables[HG_AUTO_BANNED], &key);
 }
 
+void auto_ban_replace(struct dataplane *dataplane, const struct prefix *prefix,
+		      const struct hg_ban_trust_entry *ban)
+{
+	struct hg_ban_trust_key key = ban_trust_key_of(prefix);
+
+	if (ban->flags & HG_AUTO_BAN_BLOCKS_RULE)
+		key.family |= HG_BAN_OF_RULE(ban->rule_id);
+	bpf_map_update_elem(dataplane->ban_trust_tables[HG_AUTO_BANNED], &key, ban, BPF_EXIST);
+}
+
 bool auto_ban_find(const struct dataplane *dataplane, const struct prefix *prefix,
 		   struct hg_ban_trust_entry *out)
 {

@@ -22,6 +22,10 @@ int rule_ban_add(struct dataplane *dataplane, const struct hg_rule *rule,
 void rule_ban_remove(struct dataplane *dataplane, const struct hg_rule *rule,
 		     const struct prefix *prefix);
 
+/* Writes @ban over the automatic ban of its kind and rule on exactly @prefix, if there is one. */
+void auto_ban_replace(struct dataplane *dataplane, const struct prefix *prefix,
+		      const struct hg_ban_trust_entry *ban);
+
 /* Gets the earliest automatic ban in force on exactly @prefix, whatever it blocks. */
 bool auto_ban_find(const struct dataplane *dataplane, const struct prefix *prefix,
 		   struct hg_ban_trust_entry *out);
