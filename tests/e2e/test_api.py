@@ -152,10 +152,10 @@ def test_credentials_count_even_if_the_socket_is_opened_to_all(headgate):
     assert refusal.startswith("permission denied")
 
 
-def test_an_unknown_group_stops_the_start(headgate, link):
-    refusal = headgate.refused_start(RULES + "api: {gateway_group: no-such-group}")
-    assert '`api.gateway_group` names the group "no-such-group"' in refusal
-    assert link.xdp() is None
+def test_an_unknown_group_costs_only_its_access(headgate, link):
+    headgate.start(RULES + "api: {gateway_group: no-such-group}")
+    problem, = headgate.json("status")["problems"]
+    assert '`api.gateway_group` names the group "no-such-group"' in problem and link.xdp()
     findings = headgate.cli("check", "--host", *headgate.run_arguments()[1:], status=1)
     assert "no-such-group" in findings.stdout
 

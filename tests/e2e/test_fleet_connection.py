@@ -76,7 +76,7 @@ def test_tls_with_a_private_ca_and_the_documented_acl_user(fleet):
                           ({"tls": {**tls, "ca": "client.pem"}}, "not trusted"),
                           ({"namespace": "other"}, "NOPERM")):
         assert cause in problem_with(fleet, {**good, **change})
-    assert "password_file" in host.refused_start(fleet.rules(0, {**good, "password_file": "gone"}))
+    assert "password_file" in problem_with(fleet, {**good, "password_file": "gone"})
 
 
 def test_a_unix_socket_and_a_plain_password(fleet):
@@ -160,7 +160,7 @@ def test_a_password_may_be_as_long_as_redis_takes(fleet):
         host.daemon.wait_for_log("in sync")
         host.daemon.stop()
     (host.folder / "password").write_text("q" * 16385)
-    assert "too long: Redis takes 16384 bytes" in host.refused_start()
+    host.start().wait_for_log("too long: Redis takes 16384 bytes")
 
 
 def test_the_check_finds_the_master_past_a_dead_sentinel(fleet):

@@ -122,8 +122,7 @@ def test_what_a_host_cannot_apply_waits_until_it_can(fleet):
     assert not fleet.links[1].deliver([udp(SOURCE, 9)])
 
 
-@pytest.mark.parametrize("issuer_is_short", [False, True])
-def test_a_setting_that_a_host_cannot_build_waits_until_it_can(fleet, issuer_is_short):
+def test_a_setting_that_a_host_cannot_build_waits_until_it_can(fleet):
     """The host sees a made-up cgroup, with no room to compile its list for a new override."""
     short = fleet.hosts[0]
     group = short.folder / "cgroup"
@@ -135,14 +134,13 @@ def test_a_setting_that_a_host_cannot_build_waits_until_it_can(fleet, issuer_is_
     extra = {**WEB, "name": "extra"}
     fleet.join(0, rules=[listed, extra], wrapper=[
         "unshare", "-m", "sh", "-c", 'mount --bind "$0" /sys/fs/cgroup && exec "$@"', group])
-    [other] = fleet.join(1, rules=[WEB, extra])
-    issuer = short if issuer_is_short else other
+    [issuer] = fleet.join(1, rules=[WEB, extra])
     (group / "memory.current").write_text(f"{90 << 20}\n")
 
-    result = issuer.cli("set", "web", "rate=7/s", "--from", SOURCE, "--fleet",
-                        status=int(issuer_is_short))
-    assert ("must keep trying: out of memory" in result.stderr) == issuer_is_short
-    wait_until(lambda: "keeps trying: out of memory" in problems(short))
+    costly = ["set", "web", "rate=7/s", "--from", SOURCE, "--fleet"]
+    assert "out of memory" in short.cli(*costly, status=1).stderr
+    issuer.cli(*costly)
+    wait_until(lambda: "is not in force: out of memory" in problems(short))
     issuer.cli("set", "extra", "rate=8/s", "--fleet")
 
     def failures():

@@ -226,11 +226,9 @@ def test_a_bad_file_attaches_nothing(headgate, link):
     assert_gone(headgate, link)
 
 
-@pytest.mark.parametrize("rules, options", [("rules: [{name: udp}]", []),
-                                            (RULES, ["-i", "lo"])])
-def test_a_failed_start_leaves_the_kept_program_enforcing(headgate, link, rules, options):
+def test_a_failed_start_leaves_the_kept_program_enforcing(headgate, link):
     headgate.start(RULES).kill()
     attached = link.xdp()
-    headgate.refused_start(rules, *options)
+    headgate.refused_start(RULES, "-i", "lo")
     assert link.xdp() == attached
     assert len(link.deliver(FRAMES)) == 10

@@ -238,9 +238,10 @@ def test_the_responder_keeps_its_own_bounds(lab, tmp_path, tls):
     assert int(re.search(r"Max open files +(\d+)", limits)[1]) > MAX_CONNECTIONS
 
 
-def test_root_that_cannot_be_given_up_is_refused(headgate):
-    assert "CAP_SETUID" in headgate.refused_start(
-        rules(), wrapper=["setpriv", "--bounding-set=-setuid"])
+def test_no_responder_runs_as_a_root_that_cannot_be_given_up(headgate):
+    headgate.start(rules(), wrapper=["setpriv", "--bounding-set=-setuid"])
+    status = headgate.json("status")
+    assert "CAP_SETUID" in str(status["problems"]) and not status["responder"]["pid"]
 
 
 def test_without_a_responder_xdp_drops(headgate, site, link):

@@ -38,7 +38,11 @@ def test_a_failed_start_changes_nothing(lab, headgate, link, fails_in):
 
     wanted = rules(LOG, BANS, sources=4096, more="deny: 203.0.113.0/24\n")
     if fails_in == "api":
-        assert "no-such-group" in headgate.refused_start(wanted + "api: {group: no-such-group}")
+        api_socket = headgate.run_dir / "headgate.sock"
+        api_socket.unlink()
+        api_socket.mkdir()
+        assert "cannot listen" in headgate.refused_start(wanted)
+        api_socket.rmdir()
     else:
         lab.link(link.client, link.edge, 1)
         (headgate.pin_dir / "link-e1").mkdir()

@@ -149,7 +149,7 @@ def test_a_newer_store_is_left_untouched(headgate, link):
         store.execute("PRAGMA user_version = 99")
     before = path.read_bytes()
     assert headgate.start().log.count("newer") == 1
-    assert "newer" in headgate.cli("set", "web", "burst=1", status=1).stderr
+    assert "newer" in headgate.cli("ban", "192.0.2.9", status=1).stderr
     assert headgate.json("status")["degraded"]
     headgate.write(RULES.replace("burst: 10", "burst: 4"))
     headgate.cli("reload")
@@ -189,4 +189,5 @@ def test_a_full_disk_fails_a_change_whole(lab, headgate, link, full_from_the_sta
     assert passing(link) == 10
     filler.unlink()
     headgate.cli("set", "web", "burst=15")
-    assert (passing(link), headgate.json("status")["degraded"]) == (5, False)
+    assert passing(link) == 5
+    wait_until(lambda: not headgate.json("status")["degraded"])

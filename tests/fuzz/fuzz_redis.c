@@ -157,12 +157,7 @@ static void converse(struct event_base *base, const struct fleet_config *config)
 	const struct script_call charge = { SCRIPT_BUCKETS, 0, &(struct blob){ "key", 3 }, 1, 1 };
 	struct mirror *mirror = mirror_open(":memory:", config->namespace);
 	int calls = 1, answers = 0;
-	struct redis *redis;
-	struct error err;
-
-	if (redis_open(base, config, NULL, NULL, &redis, &err))
-		abort();
-
+	struct redis *redis = redis_open(base, config, NULL, NULL);
 	struct control *control = control_start(redis, mirror, config, &hooks);
 
 	run_loop(base, control);

@@ -32,11 +32,10 @@ struct actions {
 	struct respond *respond;
 };
 
-int actions_open(struct event_base *events, struct dataplane *dataplane,
-		 const struct rules_in_force *rules, const struct explainer *explainer,
-		 struct actions **out, struct error *err)
+struct actions *actions_open(struct event_base *events, struct dataplane *dataplane,
+			     const struct rules_in_force *rules, const struct explainer *explainer)
 {
-	const struct config *config = rules->ruleset->config;
+	struct error err;
 	struct actions *actions = xcalloc(1, sizeof(*actions));
 
 	actions->rules = rules;
@@ -44,17 +43,10 @@ int actions_open(struct event_base *events, struct dataplane *dataplane,
 	actions->replies = replies_new(events, dataplane, rules);
 	actions->respond = respond_new(events, dataplane, rules, explainer);
 
-	int rc = redirects_prepare(actions->redirects, config, false, err);
-	struct error harm;
-
-	if (config_check_harm(config, NULL, &harm))
-		log_warning("%s", harm.text);
-	rc = rc ?: respond_prepare(actions->respond, config, err);
-	if (rc)
-		actions_close(actions);
-	else
-		*out = actions;
-	return rc;
+	if (config_check_harm(rules->ruleset->config, NULL, &err))
+		log_warning("%s", err.text);
+	actions_prepare(actions, rules->ruleset->config, false, &err);
+	return actions;
 }
 
 void actions_close(struct actions *actions)
@@ -80,9 +72,9 @@ int actions_prepare(struct actions *actions, const struct config *config, bool r
 		return -EINVAL;
 
 	int rc = redirects_prepare(actions->redirects, config, requested, err) ?:
-			 respond_prepare(actions->respond, config, err);
+			 respond_prepare(actions->respond, config, requested, err);
 
-	if (rc)
+	if (rc && requested)
 		actions_discard(actions);
 	if (rc && !requested)
 		log_warning("%s", err->text);

@@ -14,10 +14,9 @@
 struct actions;
 struct explainer;
 
-/* Prepares for the first rules. A missing target does not stop a start: the rest still protects. */
-int actions_open(struct event_base *events, struct dataplane *dataplane,
-		 const struct rules_in_force *rules, const struct explainer *explainer,
-		 struct actions **out, struct error *err);
+/* Prepares for the first rules. It never fails, so that whatever works still protects. */
+struct actions *actions_open(struct event_base *events, struct dataplane *dataplane,
+			     const struct rules_in_force *rules, const struct explainer *explainer);
 void actions_close(struct actions *actions);
 
 /*

@@ -28,13 +28,11 @@ static int find_group(const char *key, const char *name, gid_t *out, struct erro
 
 int access_resolve(const struct config *config, struct access *out, struct error *err)
 {
-	struct access access;
-	int rc = find_group("group", config->api_group, &access.operators, err);
+	*out = (struct access){ .operators = NO_GROUP, .gateways = NO_GROUP };
 
-	rc = rc ?: find_group("gateway_group", config->api_gateway_group, &access.gateways, err);
-	if (!rc)
-		*out = access;
-	return rc;
+	const int rc = find_group("group", config->api_group, &out->operators, err);
+
+	return find_group("gateway_group", config->api_gateway_group, &out->gateways, err) ?: rc;
 }
 
 static struct posix_acl_xattr_entry acl_entry(uint16_t tag, bool may_connect, uint32_t id)

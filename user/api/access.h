@@ -19,7 +19,8 @@ struct access {
 	gid_t operators, gateways;
 };
 
-/* Looks up the groups that @config names. It fails if one does not exist. */
+/* Looks up the groups that @config names. It fails if one does not exist, and leaves that one out.
+ */
 int access_resolve(const struct config *config, struct access *out, struct error *err);
 
 /* Lets the groups connect to @socket_path, which until now only its owner could. */

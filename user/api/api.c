@@ -52,6 +52,7 @@ struct api {
 	struct sockaddr_un address;
 	struct access access;
 	const struct hg_nat64 *nat64; /* or NULL */
+	struct error problem; /* why a group has no access, or "" */
 };
 
 static int status_of(int rc)
@@ -318,6 +319,11 @@ static size_t max_body_bytes(int connection, void *api)
 	return role == ROLE_OPERATOR ? MAX_BODY_BYTES : MAX_GATEWAY_BODY_BYTES;
 }
 
+const char *api_problem(const struct api *api)
+{
+	return *api->problem.text ? api->problem.text : NULL;
+}
+
 int api_start(struct event_base *events, const struct paths *paths, const struct config *config,
 	      struct api **out, struct error *err)
 {
@@ -325,9 +331,10 @@ int api_start(struct event_base *events, const struct paths *paths, const struct
 	const struct http_service service = { on_request, max_body_bytes, MAX_CONNECTIONS, api };
 	int rc = paths_socket(paths, &api->address, err);
 
-	rc = rc ?: access_resolve(config, &api->access, err);
 	if (rc)
 		return rc;
+	if (access_resolve(config, &api->access, &api->problem))
+		log_warning("%s", api->problem.text);
 	api->medium.events = api->large.events = events;
 	STAILQ_INIT(&api->medium.bodies);
 	STAILQ_INIT(&api->large.bodies);

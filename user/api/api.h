@@ -61,6 +61,9 @@ int query_number(const struct evkeyvalq *query, const char *key, uint64_t min, u
 /* Reads the query's boolean @key. A missing one reads as false. */
 int query_flag(const struct evkeyvalq *query, const char *key, bool *out, struct error *err);
 
+/* Returns why a group that the file names has no access, or NULL. */
+const char *api_problem(const struct api *api);
+
 /*
  * Replies, and frees @call. It may be called after the client has gone, but not after api_stop().
  */

@@ -210,8 +210,9 @@ static void report_connections(const struct daemon *daemon, struct status *statu
 
 static int open_actions(struct daemon *daemon, struct error *err)
 {
-	return actions_open(daemon->events, daemon->dataplane, &daemon->rules, daemon->explainer,
-			    &daemon->actions, err);
+	daemon->actions =
+		actions_open(daemon->events, daemon->dataplane, &daemon->rules, daemon->explainer);
+	return 0;
 }
 
 static void start_actions(struct daemon *daemon)
@@ -474,6 +475,8 @@ static int get_status(struct api_call *call, struct error *err)
 	for (size_t i = 0; i < ARRAY_SIZE(modules); i++)
 		if (modules[i].report)
 			modules[i].report(daemon, &status);
+	if (api_problem(daemon->api))
+		status_problem(&status, "%s", api_problem(daemon->api));
 	call->reply = status_encode(&status);
 	return 0;
 }

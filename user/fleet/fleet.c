@@ -250,9 +250,10 @@ int fleet_open(struct event_base *events, struct dataplane *dataplane,
 	if (!*fleet->config.host)
 		gethostname(fleet->config.host, sizeof(fleet->config.host) - 1);
 
-	int rc = redis_open(events, &fleet->config, on_connection, fleet, &fleet->redis, err);
+	fleet->redis = redis_open(events, &fleet->config, on_connection, fleet);
 
-	rc = rc ?: quotas_open(dataplane, on_new_source, fleet, &fleet->quotas, err);
+	const int rc = quotas_open(dataplane, on_new_source, fleet, &fleet->quotas, err);
+
 	if (rc)
 		fleet_close(fleet);
 	else
@@ -301,8 +302,7 @@ void fleet_close(struct fleet *fleet)
 	if (!fleet)
 		return;
 	fleet->stopping = true;
-	if (fleet->redis)
-		redis_close(fleet->redis);
+	redis_close(fleet->redis);
 	if (fleet->sync) {
 		event_free(fleet->new_sources);
 		event_free(fleet->round_timer);

@@ -274,8 +274,11 @@ static void open_stream(struct redis_conn *conn, const struct sockaddr_storage *
 	struct redis_conn_setup *setup = conn->setup;
 	struct error err;
 
-	/* Reload the credentials, which may have been rotated. If that fails, the old ones stay. */
-	credentials_load(&setup->credentials, setup->config, &err);
+	/* The credentials are read each time, since they may be rotated. If that fails, old ones
+	 * stay. */
+	setup->has_credentials |= !credentials_load(&setup->credentials, setup->config, &err);
+	if (!setup->has_credentials)
+		return redis_conn_fail(conn, "%s", err.text);
 	conn->stream = dial_start(setup, &conn->endpoint, address, &conn->dial, &err);
 	if (!conn->stream) {
 		conn->address_index++;

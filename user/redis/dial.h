@@ -19,6 +19,7 @@ struct redis_conn_setup {
 	struct event_base *base;
 	const struct fleet_config *config;
 	struct credentials credentials;
+	bool has_credentials;	       /* They have been read at least once. */
 	redis_conn_observer *observer; /* or NULL */
 	void *observer_context;
 };

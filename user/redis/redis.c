@@ -349,15 +349,11 @@ int redis_call(struct redis *redis, const struct script_call *call, redis_done *
 	return code;
 }
 
-int redis_open(struct event_base *base, const struct fleet_config *config,
-	       redis_conn_observer *observer, void *observer_context, struct redis **out,
-	       struct error *err)
+struct redis *redis_open(struct event_base *base, const struct fleet_config *config,
+			 redis_conn_observer *observer, void *observer_context)
 {
-	CLEANUP(free) struct redis *redis = xcalloc(1, sizeof(*redis));
-	int code = credentials_load(&redis->setup.credentials, config, err);
+	struct redis *redis = xcalloc(1, sizeof(*redis));
 
-	if (code)
-		return code;
 	redis->setup.base = base;
 	redis->setup.config = config;
 	redis->setup.observer = observer;
@@ -375,8 +371,7 @@ int redis_open(struct event_base *base, const struct fleet_config *config,
 			&redis->setup, &config->servers[i],
 			config->mode == REDIS_SENTINEL ? REDIS_CONN_SENTINEL : REDIS_CONN_ANY);
 	redis->sentinel = arc4random_uniform(config->server_count);
-	*out = take_pointer(redis);
-	return 0;
+	return redis;
 }
 
 void redis_close(struct redis *redis)

@@ -29,10 +29,9 @@ struct redis;
  */
 typedef void redis_done(void *context, int code, const redisReply *reply);
 
-/* Reads the password and certificates, but does not connect yet. @config must outlive it. */
-int redis_open(struct event_base *base, const struct fleet_config *config,
-	       redis_conn_observer *observer, void *observer_context, struct redis **out,
-	       struct error *err);
+/* It neither connects nor reads the password yet. @config must outlive it. */
+struct redis *redis_open(struct event_base *base, const struct fleet_config *config,
+			 redis_conn_observer *observer, void *observer_context);
 
 /* Fails the calls that are still waiting, through their callbacks, and frees @redis. */
 void redis_close(struct redis *redis);

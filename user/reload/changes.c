@@ -7,7 +7,6 @@
 #include "reload/first_rules.h"
 #include "reload/old_store.h"
 #include "reload/report.h"
-#include "reload/saved_rules.h"
 
 static int choose_file(struct changes *changes, struct commit_confirm recorded, struct error *err)
 {
@@ -107,13 +106,10 @@ void changes_start(struct changes *changes, struct dataplane *dataplane)
 {
 	struct reconciler *reconciler = &changes->reconciler;
 	const char *state_dir = changes->options.state_dir;
-	const bool is_reverted = reconciler->commit_confirm.phase == COMMIT_CONFIRM_REVERTED;
 	struct error err;
 
-	if (!changes->file_is_saved &&
-	    saved_rules_write(state_dir, is_reverted ? SAVED_EARLIER : SAVED_LATEST,
-			      reconciler->rules->file->files, &changes->reloads.unsaved))
-		log_warning("%s", changes->reloads.unsaved.text);
+	if (!changes->file_is_saved)
+		reloads_save_file(&changes->reloads);
 
 	const int rc = commit_confirm_save(state_dir, &reconciler->commit_confirm, &err);
 

@@ -120,9 +120,14 @@ static int save(struct reconciler *reconciler, struct job *job, const struct com
 	const struct change *change = job->change;
 	const char *state_dir = reconciler->amendments_file.state_dir;
 
-	if (change->edits.count)
-		return amendments_file_save(&reconciler->amendments_file, &job->amendments,
-					    &job->err);
+	if (change->edits.count) {
+		const int rc = amendments_file_save(&reconciler->amendments_file, &job->amendments,
+						    &job->err);
+
+		if (rc)
+			reconciler->unsaved = job->err;
+		return rc;
+	}
 	if ((change->step || change->file) && commit_confirm_save(state_dir, next, &job->err)) {
 		if (change->step != CONFIRM_REVERTS)
 			return -EIO;

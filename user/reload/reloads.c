@@ -360,6 +360,21 @@ int reloads_submit(struct reloads *reloads, struct api_call *call, struct error 
 	return API_LATER;
 }
 
+void reloads_save_file(struct reloads *reloads)
+{
+	const struct reconciler *reconciler = reloads->reconciler;
+	const bool is_reverted = reconciler->commit_confirm.phase == COMMIT_CONFIRM_REVERTED;
+
+	if (reloads->first)
+		return;
+	if (saved_rules_write(reconciler->amendments_file.state_dir,
+			      is_reverted ? SAVED_EARLIER : SAVED_LATEST,
+			      reconciler->rules->file->files, &reloads->unsaved))
+		log_warning("%s", reloads->unsaved.text);
+	else
+		*reloads->unsaved.text = '\0';
+}
+
 void reloads_close(struct reloads *reloads)
 {
 	const struct error err = { "the daemon is stopping" };

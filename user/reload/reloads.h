@@ -25,5 +25,8 @@ struct reloads {
 /* Queues the reload that @call asks for, and returns API_LATER. A NULL @call is a plain reload. */
 int reloads_submit(struct reloads *reloads, struct api_call *call, struct error *err);
 
+/* Writes the snapshot of the file in force, on the event loop, unless a reload is about to. */
+void reloads_save_file(struct reloads *reloads);
+
 /* Fails the reloads that the reconciler does not have yet. Call reconciler_close() next. */
 void reloads_close(struct reloads *reloads);

@@ -126,7 +126,7 @@ void report_status(const struct reconciler *reconciler, struct status *status)
 	if (*reconciler->amendments_file.problem.text)
 		status_problem(status, "%s", reconciler->amendments_file.problem.text);
 	else if (*reconciler->unsaved.text)
-		status_problem(status, "the settings and added rules are not all on disk: %s",
+		status_problem(status, "settings and added rules cannot be stored: %s",
 			       reconciler->unsaved.text);
 }
 

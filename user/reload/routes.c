@@ -26,6 +26,9 @@ static void reply(struct change *change, int rc, const struct error *err)
 {
 	CLEANUP(free) struct command *command = (struct command *)change;
 
+	/* The disk has taken this command, so it may have room for the snapshot by now. */
+	if (!rc && *command->changes->reloads.unsaved.text)
+		reloads_save_file(&command->changes->reloads);
 	if (!rc)
 		command->call->reply =
 			report_reply(&command->changes->reconciler, change, command->verb->lists);

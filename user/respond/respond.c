@@ -34,6 +34,8 @@ struct respond {
 	const struct explainer *explainer;
 
 	struct certificate *certificate, *next_certificate;
+	struct error certificate_fault,
+		next_certificate_fault; /* why it could not be read, or "" */
 	struct responder_process *process, *next_process;
 
 	int link; /* -1 until a rule first responds; then kept for handshakes in flight */
@@ -248,18 +250,36 @@ void respond_free(struct respond *respond)
 	free(respond);
 }
 
+/* Unless the change is @requested, a bad certificate costs only HTTPS, or leaves the old one. */
+static int read_certificate(struct respond *respond, const struct config *config, bool requested,
+			    struct error *err)
+{
+	if (!rules_file_certificate(config, &respond->next_certificate, err)) {
+		*respond->next_certificate_fault.text = '\0';
+		return 0;
+	}
+	if (requested)
+		return -EINVAL;
+	log_warning("%s", err->text);
+	respond->next_certificate_fault = *err;
+	return respond->certificate ? 0 :
+				      certificate_read(NULL, NULL, &respond->next_certificate, err);
+}
+
 /*
  * Configs that derive from one file share its strings, so the comparison of pointers tells a `set`,
  * which must not read the disk, from a reload.
  */
-int respond_prepare(struct respond *respond, const struct config *config, struct error *err)
+int respond_prepare(struct respond *respond, const struct config *config, bool requested,
+		    struct error *err)
 {
 	const struct responder_tls *tls = &config->responder_tls;
 	struct certificate **next = &respond->next_certificate;
 
+	respond->next_certificate_fault = respond->certificate_fault;
 	if ((!respond->certificate ||
 	     tls->cert != respond->rules->ruleset->config->responder_tls.cert) &&
-	    rules_file_certificate(config, next, err))
+	    read_certificate(respond, config, requested, err))
 		return -EINVAL;
 	if (*next && respond->certificate && !memcmp(*next, respond->certificate, sizeof(**next)))
 		certificate_free(take_pointer(*next));
@@ -278,6 +298,7 @@ bool respond_commit(struct respond *respond)
 {
 	bool renewed = respond->next_certificate;
 
+	respond->certificate_fault = respond->next_certificate_fault;
 	if (renewed) {
 		certificate_free(respond->certificate);
 		respond->certificate = take_pointer(respond->next_certificate);
@@ -298,6 +319,10 @@ bool respond_commit(struct respond *respond)
 
 void respond_report(const struct respond *respond, struct status *status)
 {
+	if (*respond->certificate_fault.text)
+		status_problem(status,
+			       "the responder has no new certificate until a reload reads one: %s",
+			       respond->certificate_fault.text);
 	if (!is_needed_now(respond))
 		return;
 	status->responder = xcalloc(1, sizeof(*status->responder));

@@ -21,9 +21,11 @@ void respond_free(struct respond *respond);
 
 /*
  * Reads the certificate if @config comes from a new file, and starts a process if one will be
- * needed. XDP sees none of this until respond_commit().
+ * needed. XDP sees none of this until respond_commit(). Only a @requested change fails for want of
+ * a certificate.
  */
-int respond_prepare(struct respond *respond, const struct config *config, struct error *err);
+int respond_prepare(struct respond *respond, const struct config *config, bool requested,
+		    struct error *err);
 void respond_discard(struct respond *respond);
 
 /*

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "redis/credentials.h"
 #include "redis/redis.h"
 
 /* The loop runs this long at a time, which also outlasts a connection's first backoff. */
@@ -80,9 +81,12 @@ const char *check_redis(const struct fleet_config *config, struct error *finding
 {
 	CLEANUP(event_base_free) struct event_base *base = event_base_new();
 	struct check check = { .config = config, .base = base };
+	struct credentials credentials = { 0 };
 
-	if (redis_open(base, config, NULL, NULL, &check.redis, finding))
+	if (credentials_load(&credentials, config, finding))
 		return "error";
+	credentials_release(&credentials);
+	check.redis = redis_open(base, config, NULL, NULL);
 	signal(SIGPIPE, SIG_IGN);
 	/* A call after a failure goes to the next server or address, and a name often has two. */
 	for (size_t failures = 0; failures < 2 * config->server_count && attempt(&check);)
