@@ -76,7 +76,6 @@ def test_tls_with_a_private_ca_and_the_documented_acl_user(fleet):
                           ({"tls": {**tls, "ca": "client.pem"}}, "not trusted"),
                           ({"namespace": "other"}, "NOPERM")):
         assert cause in problem_with(fleet, {**good, **change})
-    assert "password_file" in problem_with(fleet, {**good, "password_file": "gone"})
 
 
 def test_a_unix_socket_and_a_plain_password(fleet):

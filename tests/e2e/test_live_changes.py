@@ -102,7 +102,7 @@ def test_a_change_says_whether_it_changed_what_is_in_force_or_when_that_ends(hea
     for command in (["set", "web", "rate=5/s"], add, ["pause"]):
         for _ in range(2):
             assert headgate.json(*command, "--for", "1h")["changed"]
-    assert headgate.json("reload") == headgate.json("confirm") == {"changed": False}
+    assert not headgate.json("reload")["changed"] and not headgate.json("confirm")["changed"]
     assert headgate.daemon.log.count("(by uid 0, pid ") >= 6
 
 

@@ -7,6 +7,7 @@
 #include "reload/first_rules.h"
 #include "reload/old_store.h"
 #include "reload/report.h"
+#include "yaml/files.h"
 
 static int choose_file(struct changes *changes, struct commit_confirm recorded, struct error *err)
 {
