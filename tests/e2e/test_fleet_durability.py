@@ -11,7 +11,7 @@ import pytest
 from harness.bans import lines
 from harness.fleet import WEB
 from harness.packets import udp
-from harness.process import FIRST_RELEASE, run, wait_until
+from harness.process import RELEASED, run, wait_until
 
 KEYS = "headgate:v1:{control}:"
 SOURCE = "192.0.2.1"
@@ -277,32 +277,26 @@ def test_hosts_that_share_a_name_are_degraded_but_a_restart_is_not(fleet):
     wait_until(lambda: not problems(first))
 
 
-def test_each_owner_holds_its_own_ban_and_the_release_enforces_them(fleet):
-    old = fleet.hosts[2]
-    old.program = FIRST_RELEASE
-    first, second, _ = fleet.join(0, 1, 2)
+def test_each_owner_holds_its_own_ban_beside_the_release(fleet):
+    """The release also writes a copy of each such ban for 0.1.0, which no other host enforces."""
+    fleet.hosts[2].program = RELEASED
+    first, second, old = fleet.join(0, 1, 2)
 
-    def expect(owners, old_left_s):
-        for host in (first, second):
+    def expect(*owners):
+        for host in fleet.hosts:
             wait_until(lambda: bans(host) == {(SOURCE, "fleet", owner) for owner in owners})
-        wait_until(lambda: [round(ban["seconds_left"], -2) for ban in
-                            old.json("list", "bans")["bans"]] == old_left_s)
 
     first.cli("ban", SOURCE, "--owner", "sshd", "--for", "1000s", "--fleet")
-    second.cli("ban", SOURCE, "--owner", "nginx", "--for", "2000s", "--fleet")
-    expect(["sshd", "nginx"], [2000])
+    old.cli("ban", SOURCE, "--owner", "nginx", "--for", "2000s", "--fleet")
+    expect("sshd", "nginx")
     first.cli("unban", SOURCE, "--owner", "nginx", "--fleet")
-    expect(["sshd"], [1000])
-    old.cli("ban", SOURCE, "--for", "500s", "--fleet")
-    expect(["sshd", ""], [500])
-    old.cli("ban", SOURCE, "--for", "1s", "--fleet")
-    expect(["sshd"], [1000])
-    old.cli("unban", SOURCE, "--fleet")
-    expect([], [])
-
-    for owner in ("sshd", "nginx"):
-        first.cli("ban", SOURCE, "--owner", owner, "--for", "1000s", "--fleet")
-    second.cli("unban", SOURCE, "--fleet")
-    assert not bans(second)
-    expect([], [])
+    expect("sshd")
+    second.cli("ban", SOURCE, "--for", "500s", "--fleet")
+    expect("sshd", "")
+    for lifter in (old, second):
+        for owner in ("sshd", "nginx"):
+            first.cli("ban", SOURCE, "--owner", owner, "--for", "1000s", "--fleet")
+        lifter.cli("unban", SOURCE, "--fleet")
+        assert not bans(lifter)
+        expect()
     assert all(host["rules_agree"] for host in old.json("fleet")["hosts"])

@@ -11,7 +11,6 @@
 #include "base/log.h"
 #include "control_redis.h"
 #include "fleet/control/control.h"
-#include "fleet/control/owners.h"
 #include "fleet/control/mirror_db.h"
 #include "support.h"
 
@@ -138,7 +137,7 @@ static void apply(void *context, struct entry *entries, size_t count, int64_t no
 		if (strncmp(entry->name, "ban ", strlen("ban ")) != 0)
 			continue;
 
-		const bool live = entry->expires_ms > now_ms && !owners_is_stand_in(entry);
+		const bool live = entry->expires_ms > now_ms;
 		char *end;
 		const long prefix = strtol(entry->name + strlen("ban "), &end, 10);
 

@@ -100,8 +100,6 @@ static void begin(uint16_t seed)
 
 static void check_prefix(unsigned int prefix, unsigned int seed)
 {
-	bool any = false;
-
 	for (unsigned int owner = 0; owner < OWNERS; owner++) {
 		const bool banned = is_banned(&world.hosts[0], prefix, owner);
 
@@ -110,15 +108,7 @@ static void check_prefix(unsigned int prefix, unsigned int seed)
 		for (unsigned int i = 1; i < HOSTS; i++)
 			if (is_banned(&world.hosts[i], prefix, owner) != banned)
 				fail_msg("seed %u: hosts differ on ban %u %u", seed, prefix, owner);
-		any |= banned;
 	}
-
-	/* Version 0.1.0 enforces this entry alone. */
-	struct entry entry = { 0 };
-
-	mirror_find(world.hosts[0].mirror, text_format("ban %u", prefix).s, &entry);
-	if ((entry.expires_ms > UNIX_START_MS + world.ms + 24 * HOUR_MS) != any)
-		fail_msg("seed %u: the stand-in for ban %u is wrong", seed, prefix);
 }
 
 /* Ends every fault. The last host then loses its disk, so Redis too must have everything. */
@@ -254,22 +244,6 @@ static void a_step_of_rediss_clock_loses_and_revives_nothing(void **state)
 	}
 }
 
-/* This reason gains a leading space, so the stand-in cuts it inside its last character. */
-static void a_stand_in_with_a_cut_reason_is_written_once(void **state)
-{
-	CLEANUP(free) char *reason = xasprintf("%-253s\xc3\xa9", ENTRY_RESERVED_TEXT);
-	struct entry first, later;
-
-	begin(1);
-	issue((struct command){ &world.hosts[0], 0, 1, 1, ENTRY_FOREVER_MS, reason });
-	world_run(1000);
-	assert_true(mirror_find(world.hosts[0].mirror, "ban 0", &first));
-	world_run(1000);
-	assert_true(mirror_find(world.hosts[0].mirror, "ban 0", &later));
-	assert_int_equal(later.version, first.version);
-	heal_and_check(0);
-}
-
 #define LONG_BATCHES 4
 
 /* A `ban` or `unban` of several batches. Each batch has one ban, and is filled up with trust. */
@@ -339,7 +313,6 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_failover_is_noticed_behind_another_hosts_change),
 		cmocka_unit_test(a_lift_covers_an_owner_that_only_an_absent_host_knows),
-		cmocka_unit_test(a_stand_in_with_a_cut_reason_is_written_once),
 		cmocka_unit_test(a_step_of_rediss_clock_loses_and_revives_nothing),
 		cmocka_unit_test(the_later_of_two_long_commands_wins_after_an_outage),
 		cmocka_unit_test(acknowledged_changes_outlive_seeded_faults),

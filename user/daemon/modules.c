@@ -13,6 +13,7 @@
 #include "explain/explain.h"
 #include "fleet/amendment_entries.h"
 #include "fleet/fleet.h"
+#include "fleet/leaving.h"
 #include "fleet/report.h"
 #include "floods/live.h"
 #include "history/history.h"
@@ -368,10 +369,14 @@ static void start_fleet(struct daemon *daemon)
 	};
 
 	fleet_start(daemon->fleet, &receiver, daemon->options->paths.state_dir);
+	daemon->leaving = leaving_start(daemon->events, &receiver,
+					daemon->fleet ? daemon->fleet->mirror : NULL,
+					daemon->options->paths.state_dir);
 }
 
 static void close_fleet(struct daemon *daemon)
 {
+	leaving_free(daemon->leaving);
 	fleet_close(daemon->fleet);
 }
 

@@ -35,6 +35,7 @@ struct daemon {
 	struct event *clock_stepped;
 	struct actions *actions;
 	struct pause *pause;
+	struct leaving *leaving;
 	struct fleet *fleet; /* NULL if this host is in no fleet */
 };
 

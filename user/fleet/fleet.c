@@ -9,7 +9,6 @@
 #include "base/log.h"
 #include "base/timer.h"
 #include "kernel/counters.h"
-#include "reload/old_store.h"
 #include "status/sync_state.h"
 
 #define TYPICAL_PACKET_BYTES 1500
@@ -196,39 +195,6 @@ static void apply_entries(void *context, struct entry *entries, size_t count, in
 	questions_hear(fleet->questions, entries, count);
 }
 
-/*
- * Lifts the entries of a fleet that this host has left, since it would never hear that they were
- * lifted.
- */
-static void lift_foreign_entries(const struct fleet_receiver *receiver, struct mirror *mirror)
-{
-	CLEANUP(free) struct entry *entries = xcalloc(CONTROL_BATCH, sizeof(*entries));
-	struct error err;
-	size_t count;
-
-	while ((count = mirror_take_foreign(mirror, entries, CONTROL_BATCH))) {
-		for (size_t i = 0; i < count; i++) {
-			entries[i].expires_ms = 0;
-			*entries[i].text = '\0';
-			/* It must not outrank an entry of that name in the new fleet. */
-			entries[i].version = OLD_STORE_VERSION + 1;
-		}
-		fleet_apply_entries(receiver, entries, count, 0, &err);
-	}
-}
-
-static void leave_any_fleet(const struct fleet_receiver *receiver, const char *mirror_path)
-{
-	receiver->dataplane->globals->fleet = (struct hg_fleet){ 0 };
-	if (access(mirror_path, F_OK))
-		return;
-
-	struct mirror *mirror = mirror_open(mirror_path, "");
-
-	lift_foreign_entries(receiver, mirror);
-	mirror_close(mirror);
-}
-
 static void on_connection(void *fleet, const struct sockaddr_storage *remote, uint16_t local_port,
 			  bool open)
 {
@@ -264,10 +230,12 @@ int fleet_open(struct event_base *events, struct dataplane *dataplane,
 void fleet_start(struct fleet *fleet, const struct fleet_receiver *receiver, const char *state_dir)
 {
 	struct hg_fleet *in_xdp = &receiver->dataplane->globals->fleet;
-	CLEANUP(free) char *path = xasprintf("%s/fleet.db", state_dir);
+	CLEANUP(free) char *path = xasprintf("%s/" MIRROR_FILE, state_dir);
 
-	if (!fleet)
-		return leave_any_fleet(receiver, path);
+	if (!fleet) {
+		*in_xdp = (struct hg_fleet){ 0 };
+		return;
+	}
 
 	const struct sync_io io = { fleet, run_quota_ops, fleet_describe, send_reports,
 				    shards_of_master };
@@ -287,7 +255,6 @@ void fleet_start(struct fleet *fleet, const struct fleet_receiver *receiver, con
 		fleet->events, fleet->dataplane, fleet->rules, receiver->bans, fleet->control,
 		fleet->config.host });
 	fleet->receiver.shared_bans = fleet->shared_bans;
-	lift_foreign_entries(&fleet->receiver, fleet->mirror);
 	fleet_resume_publishing(fleet);
 	fleet->round_timer = evtimer_new(fleet->events, on_work, fleet);
 	fleet->new_sources =

@@ -44,7 +44,7 @@ struct fleet {
 int fleet_open(struct event_base *events, struct dataplane *dataplane,
 	       const struct rules_in_force *rules, struct fleet **out, struct error *err);
 
-/* Begins to sync. With a NULL @fleet, it lifts what an earlier fleet has left on this host. */
+/* Begins to sync. With a NULL @fleet, it tells XDP that this host is in none. */
 void fleet_start(struct fleet *fleet, const struct fleet_receiver *receiver, const char *state_dir);
 void fleet_close(struct fleet *fleet);
 

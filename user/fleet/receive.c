@@ -8,7 +8,6 @@
 #include "base/log.h"
 #include "store/store.h"
 #include "fleet/amendment_entries.h"
-#include "fleet/control/owners.h"
 #include "kernel/maps/auto_bans.h"
 
 struct batch {
@@ -58,7 +57,7 @@ static bool read_item(const struct batch *batch, struct entry *entry, struct ite
 		.entry = entry,
 		.kind = ban ? KIND_BAN : KIND_TRUST,
 		.owner = *end ? end + 1 : end,
-		.for_ns = owners_is_stand_in(entry) ? 0 : entry_left_ns(entry, batch->now_ms),
+		.for_ns = entry_is_stand_in(entry) ? 0 : entry_left_ns(entry, batch->now_ms),
 	};
 	/*
 	 * Accept only the canonical spelling of a prefix, because `unban` could never name another.
@@ -105,7 +104,8 @@ static bool is_same_change(const struct item *first, const struct item *second)
 	       !strcmp(first->owner, second->owner) && !strcmp(reason_of(first), reason_of(second));
 }
 
-static int apply_whole(const struct batch *batch, const struct item *items, size_t count)
+static int apply_whole(const struct batch *batch, const struct item *items, size_t count,
+		       struct error *err)
 {
 	char reason[BAN_REASON_SIZE];
 	CLEANUP(prefixes) struct prefixes prefixes = { 0 };
@@ -125,12 +125,9 @@ static int apply_whole(const struct batch *batch, const struct item *items, size
 						 .by_gateway = is_gateways_trust(items),
 						 .lifts_automatic = items->lifts_automatic,
 						 .caller = "the fleet" };
-	struct error err;
-	int rc = bans_check(batch->receiver->bans, &change, &err);
+	int rc = bans_check(batch->receiver->bans, &change, err);
 
-	rc = rc ?: bans_apply(batch->receiver->bans, &change, &err);
-	if (rc < 0)
-		*batch->err = err;
+	rc = rc ?: bans_apply(batch->receiver->bans, &change, err);
 	return MIN(rc, 0);
 }
 
@@ -154,12 +151,15 @@ static void apply_change(struct batch *batch, const struct item *items, size_t c
 		const unsigned int maps = maps_needed(items, size);
 		const bool hopeless = (batch->store_fails && items->kind == KIND_BAN) ||
 				      (items->for_ns && !(maps & ~batch->full_maps));
-		const int rc = hopeless ? -ECANCELED : apply_whole(batch, items, size);
+		struct error err;
+		const int rc = hopeless ? -ECANCELED : apply_whole(batch, items, size, &err);
 
 		if ((rc == -EPERM || rc == -ENOSPC) && size > 1) {
 			size /= 2;
 			continue;
 		}
+		if (rc && rc != -EPERM && !hopeless)
+			*batch->err = err;
 		if (rc == -ENOSPC)
 			batch->full_maps |= maps;
 		else if (rc && rc != -EPERM && !hopeless)
@@ -168,6 +168,8 @@ static void apply_change(struct batch *batch, const struct item *items, size_t c
 		for (size_t i = 0; i < size; i++)
 			items[i].entry->failed =
 				rc && !(rc == -EPERM && ban_owner_is_a_rule(items->owner));
+		if (rc == -EPERM && items->entry->failed)
+			items->entry->own_cause = xstrdup(err.text);
 		items += size;
 		count -= size;
 		size = MIN(rc == -EPERM ? size : 2 * size, count);

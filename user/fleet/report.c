@@ -12,6 +12,8 @@
 #include "status/hosts.h"
 #include "status/sync_state.h"
 
+#define LISTED_ENTRIES 20
+
 static double seconds_since(uint64_t then_ns)
 {
 	return (double)(monotonic_ns() - then_ns) / NS_PER_S;
@@ -21,6 +23,27 @@ static size_t unapplied_count(const struct fleet *fleet)
 {
 	return control_health(fleet->control).unapplied +
 	       report_unapplied(fleet->receiver.reconciler);
+}
+
+/* Each of the first few gets its own cause. A full table could leave a million to list. */
+static void report_unapplied_bans(const struct control_health *health, struct status *status)
+{
+	const struct queued_name *item = health->first_unapplied;
+	const char *cause = health->unapplied_cause;
+	size_t left = health->unapplied;
+
+	for (size_t i = 0; item && i < LISTED_ENTRIES; i++, item = item->next) {
+		if (item->note)
+			status_problem(status, "the fleet's %s is not in force: %s", item->name,
+				       item->note);
+		left -= !!item->note;
+	}
+	if (item && item->note)
+		cause = item->note;
+	if (left)
+		status_problem(status,
+			       "cannot apply %zu of the fleet's entries, and keeps trying: %s",
+			       left, cause);
 }
 
 static void report_control(const struct fleet *fleet, struct status *status)
@@ -34,10 +57,7 @@ static void report_control(const struct fleet *fleet, struct status *status)
 			status,
 			"behind the fleet: %llu of its bans, trust and settings are still to be read from Redis",
 			(unsigned long long)health.unread);
-	if (health.unapplied)
-		status_problem(status,
-			       "cannot apply %zu of the fleet's entries, and keeps trying: %s",
-			       health.unapplied, health.unapplied_cause);
+	report_unapplied_bans(&health, status);
 	if (health.redis_forgets)
 		status_problem(
 			status,

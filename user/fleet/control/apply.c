@@ -1,24 +1,13 @@
 // SPDX-License-Identifier: MIT
-/* Puts the fleet's entries in force on this host, and keeps trying those that fail. */
+#include "fleet/control/apply.h"
+
 #include <sys/param.h>
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "fleet/control/internal.h"
 #include "fleet/control/owners.h"
 
 #define RETRY_AFTER_NS NS_PER_S
-
-static void log_first_failure(const struct control *control)
-{
-	log_warning("fleet: cannot apply an entry here, and will keep trying: %s",
-		    control->unapplied_cause.text);
-}
-
-static void log_recovery(void)
-{
-	log_info("fleet: all of its entries are in force here again");
-}
 
 /*
  * Converts an entry's version, which is a time on Redis's clock, to CLOCK_MONOTONIC. That is exact
@@ -36,19 +25,23 @@ static uint64_t issued_ns_of(const struct control *control, const struct entry *
 	return read_ns - MIN(read_ns, (uint64_t)age_us * NS_PER_US);
 }
 
+static const char *cause_of(const struct control *control, const struct queued_name *item)
+{
+	return item->note ?: control->unapplied_cause.text;
+}
+
 void control_apply(struct control *control, struct entry *entries, size_t count)
 {
-	const uint64_t retry_ns = control_now_ns(control) + RETRY_AFTER_NS;
-
 	if (!count)
 		return;
 	for (size_t i = 0; i < count; i++)
 		entries[i].issued_ns = issued_ns_of(control, &entries[i]);
-	control->hooks.apply(control->hooks.context, entries, count, control_now_ms(control),
+	control->hooks.apply(control->hooks.context, entries, count, control_mirror_ms(control),
 			     &control->unapplied_cause);
 	for (size_t i = 0; i < count; i++)
 		if (entries[i].failed)
-			name_queue_add(&control->unapplied, entries[i].name, retry_ns);
+			name_queue_add(&control->unapplied, entries[i].name,
+				       take_pointer(entries[i].own_cause));
 		else
 			name_queue_remove(&control->unapplied, entries[i].name);
 }
@@ -67,19 +60,18 @@ const char *control_take_entries(struct control *control, struct entry *entries,
 		/*
 		 * An entry that never came into force here is still new, though the mirror has it.
 		 */
-		if (name_queue_remove(&control->unapplied, entry->name) && entry->seen_before) {
+		if (name_queue_remove(&control->unapplied, entry->name))
 			entry->seen_before = false;
-			entry->fresh = true;
-		}
 		if (owners_need_deriving(control->mirror, entry, name))
-			name_queue_add(&control->to_derive, name, 0);
+			name_queue_add(&control->to_derive, name, NULL);
 	}
 	control_apply(control, entries, count);
 	if (!unapplied && control->unapplied.count)
-		log_first_failure(control);
+		log_warning("fleet: cannot apply an entry here, and will keep trying: %s",
+			    cause_of(control, control->unapplied.first));
 	for (size_t i = 0; i < count; i++)
-		if (entries[i].own && entries[i].failed)
-			problem = control->unapplied_cause.text;
+		if (entries[i].own && entries[i].failed && control->unapplied.last)
+			problem = cause_of(control, control->unapplied.last);
 		else if (entries[i].own && !stored && !problem)
 			problem = mirror_problem(control->mirror);
 	return problem;
@@ -92,22 +84,27 @@ bool control_retry_unapplied(struct control *control)
 	char name[ENTRY_NAME_SIZE];
 	size_t count = 0;
 
-	if (name_queue_due_ns(&control->unapplied) > now_ns)
+	if (!control->retries_left && now_ns >= control->retry_due_ns) {
+		control->retries_left = before;
+		control->retry_due_ns = now_ns + RETRY_AFTER_NS;
+	}
+	control->retries_left = MIN(control->retries_left, before);
+	if (!control->retries_left)
 		return false;
 
 	CLEANUP(free) struct entry *entries = xcalloc(control->batch_size, sizeof(*entries));
 
-	while (count < control->batch_size &&
-	       name_queue_take(&control->unapplied, now_ns, name, sizeof(name))) {
+	while (count < MIN(control->batch_size, control->retries_left) &&
+	       name_queue_take(&control->unapplied, name, sizeof(name))) {
 		struct entry *entry = &entries[count++];
 
 		/* If the mirror has pruned it, apply an empty entry, which lifts it. */
 		if (!mirror_find(control->mirror, name, entry))
 			memcpy(entry->name, name, sizeof(name));
-		entry->fresh = true;
 	}
+	control->retries_left -= count;
 	control_apply(control, entries, count);
 	if (!control->unapplied.count)
-		log_recovery();
+		log_info("fleet: all of its bans and trust are in force here again");
 	return control->unapplied.count < before;
 }

@@ -12,11 +12,11 @@
  *
  *   exchange.c      schedules the exchanges, and handles their answers
  *   send.c          chooses what to send, and answers the commands that wait for it
- *   apply.c         puts entries in force, and retries those that fail
+ *   apply.c         puts entries in force, and retries the bans and trust that fail
  *   wire.c          encodes the script's arguments, and decodes its answer
  *   mirror.c        the mirror; mirror_db.c is its SQL, and mirror_clock.c its clock
- *   owners.c        the entries that follow from bans with an owner
- *   name_queue.c    a priority queue of entries' names
+ *   owners.c        the tombstones that a lift gives to bans with an owner
+ *   name_queue.c    a queue of entries' names
  *
  * The clocks and the timer are hooks, so the tests run this code on a simulated clock.
  */
@@ -24,6 +24,7 @@
 
 #include "fleet/control/wire.h"
 #include "fleet/control/mirror.h"
+#include "fleet/control/name_queue.h"
 
 #define HEARTBEAT_NS (250 * NS_PER_MS)
 #define HOST_COUNTS_FOR_MS 10000 /* as in control.lua */
@@ -39,7 +40,7 @@ struct control_hooks {
 	struct text (*digest)(void *context);
 	/*
 	 * Puts entries in force, in order. It sets `failed` on those to try again, with the cause
-	 * in @err.
+	 * in their `own_cause` or else in @err.
 	 */
 	void (*apply)(void *context, struct entry *entries, size_t count, int64_t now_ms,
 		      struct error *err);
@@ -82,7 +83,7 @@ struct change_list {
 	 * Redis's time @issued_us. If it fails, nothing is sent.
 	 *
 	 * If Redis fails after a part has gone out, @done reports that, and the rest is still sent
-	 * later. The rest gets that time as its version, so that it undoes no later change.
+	 * later. All of it has that time as its version, so that it undoes no later change.
 	 */
 	int (*begin)(void *context, int64_t issued_us, struct error *err);
 	/* That time, for a saved list that is published again. Its @begin and @done are NULL. */
@@ -103,8 +104,9 @@ void control_publish(struct control *control, const struct change_list *changes)
 struct control_health {
 	uint64_t unread;  /* entries in Redis that this host has yet to read */
 	size_t unapplied; /* entries that it has read, and cannot put in force */
-	const char *unapplied_cause;
-	bool refilling;	    /* this host may have entries that Redis lacks */
+	const struct queued_name *first_unapplied; /* with its own cause as its note, if any */
+	const char *unapplied_cause;		   /* of those without */
+	bool refilling;				   /* this host may have entries that Redis lacks */
 	bool redis_forgets; /* Redis has lost the entries several times in a row */
 	bool has_namesake;  /* another running host has this one's name */
 };

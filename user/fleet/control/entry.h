@@ -3,7 +3,7 @@
  * An entry is one fleet-wide ban, trust, setting, rule or question. Its name identifies it:
  *
  *   name                      text
- *   ban PREFIX                the reason; or a stand-in, see owners.h
+ *   ban PREFIX                the reason
  *   ban PREFIX OWNER          the reason
  *   trust PREFIX              "gateway", if only gateways have given it
  *   set RULE KEY [PREFIX]     the value, and then the value in the issuing host's file
@@ -55,6 +55,7 @@ struct entry {
 	bool fresh;	    /* it was issued while this host was following the log */
 	bool own;	    /* this host has just sent it */
 	bool failed;	    /* this host could not put it in force */
+	char *own_cause;    /* why, if that is peculiar to it; whoever sees `failed` frees it */
 	uint64_t issued_ns; /* on CLOCK_MONOTONIC; 0 if that was before the boot, or is unknown */
 };
 
@@ -62,6 +63,12 @@ struct entry {
 static inline bool entry_is_lifted(const struct entry *entry)
 {
 	return !strcmp(entry->text, ENTRY_LIFTED_TEXT);
+}
+
+/* Hosts of version 0.2.0 write such copies of an owner's ban, which only 0.1.0 is to enforce. */
+static inline bool entry_is_stand_in(const struct entry *entry)
+{
+	return strstr(entry->text, ENTRY_RESERVED_TEXT "owner ") == entry->text;
 }
 
 /* Returns 0 if @entry has ended, and FOREVER_NS if it never will. */

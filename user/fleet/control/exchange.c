@@ -4,7 +4,8 @@
 #include <sys/param.h>
 
 #include "base/memory.h"
-#include "fleet/control/internal.h"
+#include "fleet/control/apply.h"
+#include "fleet/control/send.h"
 
 /*
  * Unrelated entries cost far more to apply than those of one command, so the batch size adapts to
@@ -148,7 +149,7 @@ static void take_answer(struct control *control, const redisReply *reply,
 	const bool moved = update_position(control, answer);
 	size_t count;
 	CLEANUP(free)
-	struct entry *entries = control_wire_entries(reply, control_now_ms(control), &count);
+	struct entry *entries = control_wire_entries(reply, control_mirror_ms(control), &count);
 	const char *local_problem = control_take_entries(control, entries, count);
 
 	control->caught_up_once |= !control->unread;
@@ -195,7 +196,7 @@ static void exchange(struct control *control)
 		.page_size = MAX(control->batch_size, control->outgoing.count),
 		.entries = control->outgoing.entries,
 		.count = control->outgoing.count,
-		.now_ms = control_now_ms(control),
+		.now_ms = control_mirror_ms(control),
 	};
 
 	control->sent_ns = control_now_ns(control);
@@ -224,7 +225,7 @@ static void run_upkeep(struct control *control)
 
 	control->reopened |= recovery == MIRROR_REOPENED;
 	if (control->caught_up_once && !control->refill.passes_left)
-		mirror_prune(control->mirror, control_now_ms(control) - PRUNE_AFTER_MS);
+		mirror_prune(control->mirror, control_mirror_ms(control) - PRUNE_AFTER_MS);
 	control->upkeep_due_ns =
 		control_now_ns(control) + (has_more_work ? NS_PER_MS : HEARTBEAT_NS);
 }
@@ -245,17 +246,7 @@ void control_run(struct control *control)
 
 int64_t control_now_ms(const struct control *control)
 {
-	return mirror_clock_now_ms(mirror_clock(control->mirror),
-				   (int64_t)(control_now_ns(control) / NS_PER_MS));
-}
-
-int64_t control_redis_us(const struct control *control)
-{
-	const uint64_t since_ns = control_now_ns(control) - control->last_answer.received_ns;
-
-	return control->last_answer.redis_us ?
-		       control->last_answer.redis_us + (int64_t)(since_ns / NS_PER_US) :
-		       0;
+	return control_mirror_ms(control);
 }
 
 struct control_health control_health(const struct control *control)
@@ -265,6 +256,7 @@ struct control_health control_health(const struct control *control)
 	return (struct control_health){ .unread = control->unread,
 					.unapplied = control->unapplied.count,
 					.unapplied_cause = control->unapplied_cause.text,
+					.first_unapplied = control->unapplied.first,
 					.refilling = control->refill.passes_left,
 					.redis_forgets = is_alarming(&control->losses, now_ns),
 					.has_namesake = is_alarming(&control->namesakes, now_ns) };

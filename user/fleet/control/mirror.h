@@ -13,6 +13,8 @@
 #include "fleet/control/entry.h"
 #include "fleet/control/mirror_clock.h"
 
+#define MIRROR_FILE "fleet.db"
+
 struct mirror;
 
 /* Never fails: without a usable file it works from memory, and mirror_problem() says why. */

@@ -1,29 +1,29 @@
 /* SPDX-License-Identifier: MIT */
-/* A set of names, each with the time at which it is due. A zeroed struct is an empty queue. */
+/* A set of names, which come out in the order in which they went in. A zeroed struct is empty. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
-#include <stdint.h>
 
-struct name_queue {
-	void *by_name;		   /* a tsearch() tree */
-	struct queued_name **heap; /* a binary heap, with the earliest first */
-	size_t count, room;
+struct queued_name {
+	struct queued_name *previous, *next;
+	char *note; /* or NULL; it is freed with the name */
+	char name[];
 };
 
-/* Adds @name. If it is already there, it keeps the earlier of the two times. */
-void name_queue_add(struct name_queue *queue, const char *name, uint64_t due_ns);
+struct name_queue {
+	void *by_name; /* a tsearch() tree */
+	struct queued_name *first, *last;
+	size_t count;
+};
 
-bool name_queue_has(const struct name_queue *queue, const char *name);
+/* Puts @name at the end, even if it is there already. It takes @note, which may be NULL. */
+void name_queue_add(struct name_queue *queue, const char *name, char *note);
 
 /* Returns whether @name was in the queue. */
 bool name_queue_remove(struct name_queue *queue, const char *name);
 
-/* Returns the earliest time, or UINT64_MAX if the queue is empty. */
-uint64_t name_queue_due_ns(const struct name_queue *queue);
-
-/* Removes the earliest name and copies it to @out. Returns false if none is due. */
-bool name_queue_take(struct name_queue *queue, uint64_t now_ns, char *out, size_t size);
+/* Removes the first name and copies it to @out. Returns false if there is none. */
+bool name_queue_take(struct name_queue *queue, char *out, size_t size);
 
 void cleanup_name_queue(struct name_queue *queue);

@@ -1,12 +1,10 @@
 // SPDX-License-Identifier: MIT
-/*
- * Chooses what each exchange sends to Redis: derived entries first, then commands' changes, then
- * the refill. It also answers the commands that wait for their changes.
- */
+#include "fleet/control/send.h"
+
 #include <sys/param.h>
 
 #include "base/memory.h"
-#include "fleet/control/internal.h"
+#include "fleet/control/apply.h"
 #include "fleet/control/owners.h"
 
 /*
@@ -26,7 +24,6 @@ void control_publish(struct control *control, const struct change_list *changes)
 	struct publication *publication = xcalloc(1, sizeof(*publication));
 
 	publication->changes = *changes;
-	publication->number = control->publication_count++;
 	TAILQ_INSERT_TAIL(&control->publications, publication, queue);
 	control->exchange_due_ns = 0;
 	if (!control->busy)
@@ -46,7 +43,6 @@ static void release(struct control *control, struct publication *publication, bo
 	TAILQ_REMOVE(&control->publications, publication, queue);
 	if (publication->changes.release)
 		publication->changes.release(publication->changes.context, unfinished);
-	cleanup_name_queue(&publication->overtaken);
 	free(publication);
 }
 
@@ -97,11 +93,6 @@ void control_stop_publications(struct control *control)
 	}
 }
 
-static bool has_to_derive(const struct control *control)
-{
-	return name_queue_due_ns(&control->to_derive) <= control_now_ns(control);
-}
-
 bool control_has_changes_to_send(const struct control *control)
 {
 	const struct publication *publication;
@@ -110,30 +101,22 @@ bool control_has_changes_to_send(const struct control *control)
 		if (publication->taken < publication->changes.count ||
 		    !*publication->local_problem.text)
 			return true;
-	return has_to_derive(control);
+	return control->to_derive.count;
 }
 
+/* If they do not all fit, the echo of those that were sent brings the name back. */
 static bool choose_derived(struct control *control, struct outgoing *outgoing)
 {
-	const uint64_t now_ns = control_now_ns(control);
-	struct derivation derived = { .now_ms = control_now_ms(control),
-				      .caught_up = !control->unread,
-				      .entries = outgoing->entries,
-				      .room = control->batch_size };
+	const size_t room = control->batch_size;
 	char name[ENTRY_NAME_SIZE];
 
-	for (size_t tried = 0; tried < 2 * derived.room && derived.count < derived.room &&
-			       name_queue_take(&control->to_derive, now_ns, name, sizeof(name));
-	     tried++) {
-		int64_t again_ms = owners_derive(control->mirror, name, &derived);
-
-		if (again_ms >= 0)
-			name_queue_add(&control->to_derive, name,
-				       now_ns + MIN(again_ms * 1ULL, NS_PER_DAY / NS_PER_MS) *
-							NS_PER_MS);
-	}
-	outgoing->count = derived.count;
-	return derived.count;
+	for (size_t tried = 0; tried < 2 * room && outgoing->count < room &&
+			       name_queue_take(&control->to_derive, name, sizeof(name));
+	     tried++)
+		outgoing->count +=
+			owners_derive(control->mirror, name, control_mirror_ms(control),
+				      &outgoing->entries[outgoing->count], room - outgoing->count);
+	return outgoing->count;
 }
 
 /*
@@ -150,7 +133,7 @@ static bool may_miss_entries(const struct control *control)
 static void entry_from_change(struct control *control, const struct entry_change *change,
 			      struct entry *out)
 {
-	const int64_t now_ms = control_now_ms(control);
+	const int64_t now_ms = control_mirror_ms(control);
 
 	mirror_find(control->mirror, change->name, out);
 	/* Redis compares the ends itself, unless it may have lost this entry. Then it is sent
@@ -171,19 +154,16 @@ static void entry_from_change(struct control *control, const struct entry_change
 		 change->lasts_ms ? change->text : ENTRY_LIFTED_TEXT);
 }
 
+/* A long command takes effect as of its beginning, however late a part of it is sent. */
 static void backdate(const struct control *control, int64_t issued_us, struct entry *entry)
 {
+	const uint64_t since_answer_ns = control_now_ns(control) - control->last_answer.received_ns;
+	const int64_t redis_us =
+		control->last_answer.redis_us + (int64_t)(since_answer_ns / NS_PER_US);
+
 	entry->version = issued_us;
-	entry->expires_ms -= MAX(control_redis_us(control) - issued_us, 0) / 1000;
+	entry->expires_ms -= MAX(redis_us - issued_us, 0) / 1000;
 	entry->keep_ms = MAX(entry->keep_ms, entry->expires_ms);
-}
-
-/* Returns the first two words of @name, which for a ban leaves out its owner. */
-static struct text without_owner(const char *name)
-{
-	const char *space = strchr(name, ' ');
-
-	return text_format("%.*s", (int)(strchrnul(space ? space + 1 : name, ' ') - name), name);
 }
 
 static bool choose_changes(struct control *control, struct outgoing *outgoing)
@@ -209,8 +189,7 @@ static bool choose_changes(struct control *control, struct outgoing *outgoing)
 		publication->changes.get(publication->changes.context, publication->taken + i,
 					 &change);
 		entry_from_change(control, &change, &outgoing->entries[i]);
-		if (!publication->changes.done || publication->all_overtaken ||
-		    name_queue_has(&publication->overtaken, without_owner(change.name).s))
+		if (publication->changes.issued_us)
 			backdate(control, publication->changes.issued_us, &outgoing->entries[i]);
 	}
 	return true;
@@ -224,7 +203,7 @@ static bool choose_changes(struct control *control, struct outgoing *outgoing)
 static bool choose_refill(struct control *control, struct outgoing *outgoing)
 {
 	const size_t room = control->batch_size;
-	const int64_t now_ms = control_now_ms(control);
+	const int64_t now_ms = control_mirror_ms(control);
 	struct refill *refill = &outgoing->refill;
 	size_t ended = 0;
 
@@ -279,28 +258,8 @@ void control_outgoing_failed(struct control *control)
 
 	for (size_t i = 0; outgoing->kind == SENDS_DERIVED && i < outgoing->count; i++)
 		if (owners_need_deriving(control->mirror, &outgoing->entries[i], name))
-			name_queue_add(&control->to_derive, name, 0);
+			name_queue_add(&control->to_derive, name, NULL);
 	free(take_pointer(outgoing->entries));
-}
-
-/*
- * Keeps the rest of each earlier, long command from undoing the batch that @later has sent. If
- * @later is long too, its own rest may yet get the time of its beginning as its version. So from
- * then on, nothing of an earlier command may get the current time.
- */
-static void overtake(struct control *control, const struct publication *later)
-{
-	const struct outgoing *outgoing = &control->outgoing;
-	struct publication *earlier;
-
-	TAILQ_FOREACH(earlier, &control->publications, queue) {
-		if (earlier->number >= later->number || !earlier->changes.issued_us)
-			continue;
-		earlier->all_overtaken |= later->changes.issued_us != 0;
-		for (size_t i = 0; !earlier->all_overtaken && i < outgoing->count; i++)
-			name_queue_add(&earlier->overtaken,
-				       without_owner(outgoing->entries[i].name).s, 0);
-	}
 }
 
 static void note_batch_taken(struct control *control, struct publication *publication,
@@ -317,7 +276,6 @@ static void note_batch_taken(struct control *control, struct publication *public
 			return release(control, publication, false);
 		}
 	}
-	overtake(control, publication);
 	publication->taken += control->outgoing.count;
 	publication->changed += answer->changed;
 	publication->last_taken_ns = control_now_ns(control);
@@ -357,7 +315,7 @@ void control_outgoing_taken(struct control *control, const struct control_answer
 		if (*publication->local_problem.text &&
 		    control_now_ns(control) - publication->last_taken_ns < LOCAL_PATIENCE_NS)
 			continue;
-		if (!has_to_derive(control) || outgoing->publication != publication)
+		if (!control->to_derive.count || outgoing->publication != publication)
 			finish(control, publication, NULL);
 	}
 }

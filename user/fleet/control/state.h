@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The state that exchange.c, send.c and apply.c share. control.h gives the overview. */
+/* The state of exchange.c, and of send.c and apply.c, which it calls. */
 #pragma once
 
 #include <sys/queue.h>
@@ -11,11 +11,7 @@
 struct publication {
 	TAILQ_ENTRY(publication) queue;
 	struct change_list changes;
-	uint64_t number; /* a later command has a higher one */
-	/* The prefixes, as `ban PREFIX` or `trust PREFIX`, that later commands have changed. */
-	struct name_queue overtaken;
-	bool all_overtaken; /* a later, long command has begun, and may change any prefix */
-	size_t taken;	    /* how many of the changes Redis has taken */
+	size_t taken; /* how many of the changes Redis has taken */
 	size_t changed;
 	bool started;		    /* a batch was sent, so Redis may have some of the changes */
 	uint64_t last_taken_ns;	    /* when Redis last took a batch, or 0 */
@@ -77,11 +73,12 @@ struct control {
 	struct streak namesakes; /* another daemon used this host's name */
 
 	TAILQ_HEAD(publications, publication) publications;
-	uint64_t publication_count;
 	struct refill refill;
-	struct name_queue to_derive; /* names that may need derived entries, see owners.h */
-	struct name_queue unapplied;
-	struct error unapplied_cause;
+	struct name_queue to_derive;  /* names that may need derived entries, see owners.h */
+	struct name_queue unapplied;  /* Each one's note is its own cause, if it has one. */
+	struct error unapplied_cause; /* of the others */
+	size_t retries_left;	      /* in this round */
+	uint64_t retry_due_ns;	      /* when the next round begins */
 };
 
 static inline uint64_t control_now_ns(const struct control *control)
@@ -89,39 +86,9 @@ static inline uint64_t control_now_ns(const struct control *control)
 	return control->hooks.clock_ns(control->hooks.context, CLOCK_MONOTONIC);
 }
 
-/* Returns an estimate of Redis's Unix time, or 0 before its first answer. */
-int64_t control_redis_us(const struct control *control);
-
-/* send.c */
-
-/*
- * Fills control->outgoing. Either control_outgoing_taken() or control_outgoing_failed() must
- * follow.
- */
-void control_choose_outgoing(struct control *control);
-/* @local_problem says why this host could not store or apply what it sent, or is NULL. */
-void control_outgoing_taken(struct control *control, const struct control_answer *answer,
-			    const char *local_problem);
-void control_outgoing_failed(struct control *control);
-
-/*
- * Fails the waiting commands with @problem, except those of which Redis has taken a batch within
- * the last @patience_ns.
- */
-void control_fail_publications(struct control *control, const char *problem, uint64_t patience_ns);
-void control_stop_publications(struct control *control);
-bool control_has_changes_to_send(const struct control *control);
-
-/* apply.c */
-
-/*
- * Stores entries from Redis in the mirror, and applies them. Returns why that failed for one that
- * this host has just sent, or NULL.
- */
-const char *control_take_entries(struct control *control, struct entry *entries, size_t count);
-
-/* Puts entries in force, and queues those that fail for another try. */
-void control_apply(struct control *control, struct entry *entries, size_t count);
-
-/* Tries a batch of the unapplied entries again. Returns whether any of them succeeded. */
-bool control_retry_unapplied(struct control *control);
+/* Returns the time on the mirror's clock. */
+static inline int64_t control_mirror_ms(const struct control *control)
+{
+	return mirror_clock_now_ms(mirror_clock(control->mirror),
+				   (int64_t)(control_now_ns(control) / NS_PER_MS));
+}
