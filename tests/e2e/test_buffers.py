@@ -171,7 +171,7 @@ def test_a_diverted_syn_is_the_same(lab, headgate, link):
             assert program.run(p.tcp(source), length)[:2] == ("pass", p.tcp(source, ttl=1))
 
 
-def test_only_a_rule_for_new_packets_makes_a_bare_udp_header_malformed(replay):
+def test_a_bare_udp_header_counts_as_new(replay):
     frames = [(0, p.quic(source, port, cut=8)) for source in p.SOURCE.values()
               for port in (443, 53)]
 
@@ -180,4 +180,4 @@ def test_only_a_rule_for_new_packets_makes_a_bare_udp_header_malformed(replay):
 
     assert verdicts({"ports": 443}) == ["pass admitted", "pass unmatched"] * 2
     assert verdicts({"proto": "tcp", "new": True}) == ["pass unmatched"] * 4
-    assert verdicts({"ports": 443, "new": True}) == ["drop malformed", "pass unmatched"] * 2
+    assert verdicts({"ports": 443, "new": True}) == ["pass admitted", "pass unmatched"] * 2

@@ -8,7 +8,7 @@
 /* Only a cap on newcomers makes a real client wait, and only one who is not yet `seen`. */
 static double delayed_per_s(const struct finding *finding, const struct selection *requests)
 {
-	if (finding->remedy != REMEDY_CAP_NEWCOMERS && finding->remedy != REMEDY_CAP_SYNS)
+	if (finding->remedy != REMEDY_CAP_NEWCOMERS)
 		return 0;
 
 	CLEANUP(selection) struct selection fitting = select_fitting(requests, &finding->signature);

@@ -75,12 +75,6 @@ static double essential_per_s(const struct selection *now)
 	return sum;
 }
 
-static bool is_of_syns(const struct signature *service)
-{
-	return role_of(service) == ROLE_OPENS &&
-	       signature_value(service, FIELD_PROTO) == IPPROTO_TCP;
-}
-
 /* Returns whether the excess is of connections that really open, which no forger achieves. */
 static bool opens_connections(const struct evidence *evidence, const struct selection *passing)
 {
@@ -120,7 +114,6 @@ static bool limit_sources(const struct evidence *evidence, const struct suspects
 	const uint64_t rate =
 		rounded_up(fmax(ROOM * busiest_group_per_s(&suspects->calm, grouping),
 				per_network ? LEAST_NETWORK_PER_S : LEAST_SOURCE_PER_S));
-	const bool sends_cookies = !are_proven && is_of_syns(&evidence->service);
 	double caught_per_s = 0, of_clients_per_s = 0;
 
 	for (const struct address_group *group = groups.items;
@@ -128,7 +121,7 @@ static bool limit_sources(const struct evidence *evidence, const struct suspects
 		if (group->samples < SOURCE_SAMPLES)
 			continue;
 		caught_per_s += group->per_s - (double)rate;
-		if (!sends_cookies && has_source_of(&suspects->calm, group, grouping))
+		if (has_source_of(&suspects->calm, group, grouping))
 			of_clients_per_s += group->per_s - (double)rate;
 	}
 
@@ -136,13 +129,12 @@ static bool limit_sources(const struct evidence *evidence, const struct suspects
 
 	if (caught_per_s < HEAVY_SHARE * suspects->excess_per_s)
 		return false;
-	if (!sends_cookies && evidence->calm.count < ENOUGH_CALM_SAMPLES)
+	if (evidence->calm.count < ENOUGH_CALM_SAMPLES)
 		out->remedy = NO_RULE_TOO_LITTLE_CALM;
 	else
 		out->remedy = hits_client ? NO_RULE_KNOWN_SOURCE : REMEDY_LIMIT_SOURCES;
 	out->signature = suspects->signature;
 	out->per_network = per_network;
-	out->sends_cookies = sends_cookies;
 	out->rate_per_s = rate;
 	out->burst = SOURCE_BURST_S * rate;
 	out->caught_per_s = caught_per_s;
@@ -187,7 +179,6 @@ static void cap(const struct suspects *suspects, enum remedy remedy, double comp
 	out->remedy = remedy;
 	out->signature = suspects->signature;
 	out->per_network = false;
-	out->sends_cookies = remedy == REMEDY_CAP_SYNS;
 	out->rate_per_s = rate;
 	out->burst = are_clients_spared ? rate : hg_max(rate, LEAST_CAP_PER_S);
 	out->refused_share = 1 - (double)rate / competing_per_s;
@@ -210,8 +201,6 @@ static void cap_all_sources(const struct evidence *evidence, const struct suspec
 	/* Reflectors are real hosts, and will come back even if they have not yet. */
 	if (role == ROLE_ANSWERS || (comes_back && role == ROLE_CONTINUES && suspects->is_strange))
 		cap(suspects, REMEDY_CAP_UNASKED, excess_per_s, out);
-	else if (comes_back && is_of_syns(&evidence->service))
-		cap(suspects, REMEDY_CAP_SYNS, excess_per_s, out);
 	else if (!is_unknown_port || once_per_s >= LEAST_UNKNOWN_FLOOD_PER_S)
 		cap(suspects, REMEDY_CAP_NEWCOMERS, once_per_s, out);
 }

@@ -18,7 +18,6 @@ enum remedy {
 	REMEDY_LIMIT_SOURCES, /* Real clients stay under the rate. */
 	REMEDY_CAP_UNASKED,   /* Real packets are `established`. */
 	REMEDY_CAP_NEWCOMERS, /* Real clients try again, and are then `seen`. */
-	REMEDY_CAP_SYNS,      /* Real clients answer a cookie. */
 
 	/* These say why there is none. */
 	NO_RULE_CONTAINED,
@@ -41,7 +40,7 @@ struct finding {
 	struct signature service, signature;
 	enum remedy remedy;
 	uint64_t rate_per_s, burst;
-	bool per_network, sends_cookies;
+	bool per_network;
 
 	double arriving_per_s, passing_per_s, calm_per_s; /* of the service */
 	double caught_per_s;				  /* of the excess */

@@ -126,9 +126,7 @@ static void print_rule(FILE *out, const struct finding *finding, bool enforce)
 	if (finding->burst != finding->rate_per_s)
 		fprintf(draft.out, "burst: %" PRIu64 ", ", finding->burst);
 	fprintf(draft.out, "spare: [%s]%s}", spares_of(finding).s,
-		!enforce	       ? ", action: observe" :
-		finding->sends_cookies ? ", action: syncookie" :
-					 "");
+		!enforce ? ", action: observe" : "");
 	print_wrapped(out, &draft, "- ", "   ", ",");
 }
 
@@ -171,9 +169,8 @@ static struct totals totals_of(const struct layout *layout)
 		totals.rules++;
 		totals.caught_per_s += finding->caught_per_s;
 		totals.harm_per_s += finding->harm_per_s;
-		totals.delays |=
-			finding->sends_cookies || (finding->remedy == REMEDY_CAP_NEWCOMERS &&
-						   role_of(&finding->signature) != ROLE_CONTINUES);
+		totals.delays |= (finding->remedy == REMEDY_CAP_NEWCOMERS &&
+				  role_of(&finding->signature) != ROLE_CONTINUES);
 	}
 	return totals;
 }

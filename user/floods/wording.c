@@ -27,8 +27,6 @@ static const char *why_flood(const struct finding *finding)
 		return role_of(&finding->signature) == ROLE_ANSWERS ?
 			       "They are replies, as from reflectors." :
 			       "They are unlike those of any calm connection.";
-	case REMEDY_CAP_SYNS:
-		return "No handshake follows them.";
 	default:
 		return "No source comes back: they look forged.";
 	}
