@@ -115,7 +115,7 @@ def reflection(version, to):
 @flood
 def one_source(version, to):
     """Stray segments from one heavy source."""
-    return [_tcp(version, to, packets.ACK, FORGED[version] + "1")]
+    return [_tcp(version, to, packets.ACK, FORGED[version])]
 
 
 @flood

@@ -129,7 +129,7 @@ int main(int argc, char **argv)
 	end_ns = start_ns + (uint64_t)(strtod(argv[3], NULL) * NS_PER_S);
 	for (int turn = 0; !stopped && due_ns < end_ns; turn = (turn + 1) % count) {
 		const struct pattern *pattern = &patterns[turn];
-		uint8_t frame[ETH_FRAME_LEN];
+		uint8_t frame[ETH_FRAME_LEN] = { 0 };
 
 		if (pattern->checksum_offset) {
 			memcpy(datagram_dice, dice, sizeof(dice));

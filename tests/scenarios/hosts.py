@@ -150,6 +150,8 @@ def other_nic(host):
 def dsr(host):
     """Direct server return: requests come from a balancer's MAC, which takes no replies."""
     host.address = host.local = guests.behind_balancer(host.link)
+    # The flood keeps its MAC, since it is counted by that.
+    _nft(host.link.client, f"insert rule netdev balancer out ether saddr {FORGED_MAC} accept")
 
 
 @host

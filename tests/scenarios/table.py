@@ -38,8 +38,8 @@ QUICK = [Cell(MAIN_RULES, "hairpin", "none"), Cell(MAIN_RULES, "syn-first", "syn
 LEGEND = f"""
 .  as good as paused      1  so too, after one retransmission at first contact
 FAIL, FAIL4, FAIL6  worse, over both IP versions or one      N/M  successes, measured but not judged
-Floods have {FLOOD_RATE} packets a second or more. The floor of `protect`, and the shared caps that
-a flood meets, are scaled down to {SCALED_RATE}/s. All else, and all with no flood, is as shipped."""
+Floods have {FLOOD_RATE} packets a second or more. The floor of `protect`, and the shared caps
+that a flood meets, are scaled down to {SCALED_RATE}/s. The rest is as shipped."""
 
 
 def all_pairs():
