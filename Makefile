@@ -7,7 +7,7 @@ PKG_CONFIG ?= pkg-config
 CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
 
 PACKAGES := libseccomp libsystemd libbpf libxdp yaml-0.1 libevent_core libevent_extra jansson libpcap libmnl ncursesw \
-	sqlite3 hiredis libevent_openssl openssl zlib libmaxminddb yajl
+	sqlite3 hiredis libevent_openssl openssl zlib libmaxminddb libcurl yajl
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wno-unused-parameter
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
@@ -51,6 +51,7 @@ $(BUILD)/user/kernel/object.o $(BUILD)/sanitized/user/kernel/object.o: USER_FLAG
 include scripts/packaging/install.mk
 
 $(BUILD)/user/redis/script.o $(BUILD)/sanitized/user/redis/script.o: $(wildcard user/redis/*.lua)
+$(BUILD)/user/incidents/page.o $(BUILD)/sanitized/user/incidents/page.o: user/incidents/page.css
 
 clean:
 	rm -rf $(BUILD)

@@ -2,6 +2,27 @@
 groups:
   - name: headgate
     rules:
+      # An incident stays open for five minutes after its last pulse, so no scrape misses one.
+      # The sum makes one alert for all hosts.
+      - alert: HeadgateIncident
+        expr: sum by (job) (headgate_incident_peak_packets_per_second) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            Attack of up to {{ $value | humanize }} packets/s
+            {{- with printf "sum(headgate_incident_peak_bits_per_second{job=%q})" $labels.job | query }}
+            ({{ first . | value | humanize }}bit/s){{ end }}
+            {{- with printf "topk(1, headgate_incident_packets{job=%q})" $labels.job | query }}:
+            {{ first . | label "vector" }}; see `headgate incident {{ first . | label "id" }}`
+            on {{ first . | label "instance" }}{{ end }}
+
+      - alert: HeadgateNotifyFailing
+        expr: headgate_notify_failing == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Messages do not reach the receiver of `notify`; `headgate status` gives the cause
+
       - alert: HeadgateDetached
         expr: max by (job, instance, interface) (headgate_attached) == 0
         for: 1m

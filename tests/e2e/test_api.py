@@ -84,7 +84,7 @@ def test_each_group_may_do_its_part(headgate):
         assert "cannot reach" in as_nobody(headgate, member("root"), "ban", "192.0.2.1",
                                            status=1).stderr
     assert "unban 192.0.2.1, owner gateway, by uid 65534" in headgate.daemon.log
-    assert "Too Large" in as_nobody(headgate, primary("www-data"), "trust", "-",
+    assert "too large" in as_nobody(headgate, primary("www-data"), "trust", "-",
                                     input="192.0.2.1\n" * 100_000, status=1).stderr
 
 

@@ -154,7 +154,7 @@ def test_a_damaged_file_starts_again_and_a_newer_one_is_left(headgate, link):
     assert len(episodes(headgate)) == 1
     assert headgate.daemon.stop() == 0
     with contextlib.closing(sqlite3.connect(path)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 3")
     before = path.read_bytes()
     headgate.start()
     assert "newer headgate" in headgate.cli("history", status=1).stderr

@@ -21,6 +21,7 @@ PASSED, DROPPED = (f'headgate_packets_total{{verdict="{word}"}}' for word in ("p
 # Each series: its value on a host that must stay quiet, and on one that must fire. A value with a
 # plus sign grows by that much each minute.
 CASES = {
+    "NotifyFailing": {"headgate_notify_failing": ("0", "1")},
     "Detached": {'headgate_attached{interface="eth0",mode="native"}': ("1", "0")},
     "MostlyMalformed": {'headgate_mostly_malformed{interface="eth0"}': ("0", "1"),
                         'headgate_mostly_malformed{interface="eth1"}': ("0", "0")},
@@ -77,7 +78,8 @@ def promtool_case(name, series):
 
 
 def test_each_alert_fires_alone_and_only_for_the_ill_host(tmp_path):
-    assert [rule["alert"] for rule in alert_rules()] == [f"Headgate{name}" for name in CASES]
+    """The first alert is for all hosts at once, and test_notify.py has it."""
+    assert [rule["alert"] for rule in alert_rules()[1:]] == [f"Headgate{name}" for name in CASES]
     (tmp_path / "tests.yaml").write_text(yaml.safe_dump({
         "rule_files": [str(ALERTS)],
         "tests": [promtool_case(name, series) for name, series in CASES.items()]}))
@@ -101,6 +103,7 @@ def start_with_every_metric(headgate, link):
     redis = Redis(link.edge, "127.0.0.1")
     (headgate.folder / "deny.txt").write_text("203.0.113.1\n")
     headgate.start({"fleet": {"redis": redis.url}, "deny": {"file": "deny.txt"}, "rules": [
+        {"name": "echo", "match": {"proto": "udp", "ports": 7}, "always": "drop"},
         {"name": "udp", "match": {"proto": "udp"}, "rate": "1/day", "scope": "fleet",
          "action": "redirect", "redirect_to": link.name},
         {"name": "web", "match": {"proto": "tcp", "ports": 80, "new": True}, "rate": "1/s",
@@ -119,6 +122,7 @@ def test_the_manual_and_the_alerts_name_the_real_metrics(headgate, link):
 
 def test_every_query_of_the_dashboard_returns_data(headgate, link, tmp_path):
     start_with_every_metric(headgate, link)
+    link.flood(udp(SOURCE[4], 7), rate=5000, seconds=2)  # The table of incidents needs one.
     (tmp_path / "prometheus.yaml").write_text(yaml.safe_dump({
         "rule_files": [str(ALERTS)],
         "scrape_configs": [{"job_name": "headgate", "scrape_interval": "200ms",
@@ -129,6 +133,7 @@ def test_every_query_of_the_dashboard_returns_data(headgate, link, tmp_path):
 
     def answer(query):
         query = query.replace("$__rate_interval", "1m").replace("$instance", "127.0.0.1:9477")
+        query = query.replace("$__range", "1h")
         with contextlib.suppress(ConnectionError):
             response, body = headgate.http("/api/v1/query?query=" + urllib.parse.quote(query),
                                            port=PROMETHEUS_PORT)
@@ -139,5 +144,6 @@ def test_every_query_of_the_dashboard_returns_data(headgate, link, tmp_path):
     hosts = re.fullmatch(r"label_values\((\w+), instance\)",
                          dashboard["templating"]["list"][1]["query"])[1]
     for query in [hosts] + [target["expr"] for panel in dashboard["panels"]
-                            for target in panel["targets"]]:
+                            for target in panel["targets"]] + [
+            annotation["expr"] for annotation in dashboard["annotations"]["list"]]:
         prometheus.wait_for(lambda: answer(query), f"data for {query}")

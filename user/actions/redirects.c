@@ -64,7 +64,7 @@ int redirects_prepare(struct redirects *redirects, const struct config *config, 
 	return 0;
 }
 
-static void log_change(const struct target *before, const struct target *now)
+static void log_target_change(const struct target *before, const struct target *now)
 {
 	if (!strcmp(before ? before->problem.text : "", now->problem.text))
 		return;
@@ -92,7 +92,7 @@ void redirects_refresh(struct redirects *redirects)
 			      &target.problem);
 		if (find_target(targets, name))
 			continue;
-		log_change(find_target(&redirects->targets, name), &target);
+		log_target_change(find_target(&redirects->targets, name), &target);
 		targets->items[targets->count++] = target;
 	}
 	redirects->targets = *targets;

@@ -27,12 +27,12 @@ static int change_pause(struct api_call *call, uint64_t until_ns)
 	bool changed = pause_set(pause->dataplane, until_ns);
 
 	if (changed && until_ns)
-		log_info("pause %s%s: everything passes (by %s)",
-			 until_ns == FOREVER_NS ? "until resume" : "for ",
-			 until_ns == FOREVER_NS ? "" : member_text(call->body, "for"),
-			 call->caller.s);
+		log_change("pause %s%s: everything passes (by %s)",
+			   until_ns == FOREVER_NS ? "until resume" : "for ",
+			   until_ns == FOREVER_NS ? "" : member_text(call->body, "for"),
+			   call->caller.s);
 	else if (changed)
-		log_info("resume (by %s)", call->caller.s);
+		log_change("resume (by %s)", call->caller.s);
 	call->reply = json_pack("{s:b}", "changed", changed);
 	return 0;
 }

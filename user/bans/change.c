@@ -47,7 +47,7 @@ void ban_trust_change_log(const struct ban_trust_change *change)
 	if (change->reason && *change->reason)
 		fprintf(out, ": %s", change->reason);
 	fclose(out);
-	log_info("%s", line);
+	log_change("%s", line);
 }
 
 int ban_owner_check(const char *owner, struct error *err)

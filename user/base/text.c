@@ -39,6 +39,29 @@ struct text text_bytes(uint64_t bytes)
 	return text_format("%.*f %s", unit ? 1 : 0, amount, units[unit]);
 }
 
+/* The callers' formats are checked, but gcc cannot see that here. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wformat-nonliteral"
+static struct text format_time(const struct tm *fields, const char *format)
+{
+	struct text text = { "" };
+
+	if (fields)
+		strftime(text.s, sizeof(text.s), format, fields);
+	return text;
+}
+#pragma GCC diagnostic pop
+
+struct text text_utc(uint64_t unix_s, const char *format)
+{
+	return format_time(gmtime_r(&(time_t){ (time_t)unix_s }, &(struct tm){ 0 }), format);
+}
+
+struct text text_local_time(uint64_t unix_s, const char *format)
+{
+	return format_time(localtime_r(&(time_t){ (time_t)unix_s }, &(struct tm){ 0 }), format);
+}
+
 struct text text_rough_time(uint64_t ns)
 {
 	static const struct {

@@ -21,6 +21,13 @@ struct text text_scaled(double number);
 /* Formats a time in its two largest units, such as "1h5m" or "250ms". */
 struct text text_rough_time(uint64_t ns);
 
+#define ISO_TIME_FORMAT "%Y-%m-%dT%H:%M:%SZ"
+
+/* These format a time as strftime() does, in UTC and in this process's time zone. */
+struct text text_utc(uint64_t unix_s, const char *format) __attribute__((format(strftime, 2, 0)));
+struct text text_local_time(uint64_t unix_s, const char *format)
+	__attribute__((format(strftime, 2, 0)));
+
 /* Returns @text without the byte order mark that editors on Windows put first. */
 const char *text_skip_bom(const char *text);
 

@@ -11,11 +11,14 @@ struct request {
 	const char *method; /* "POST", or NULL for GET. */
 	const char *path;
 	const json_t *body; /* It may be NULL. */
-	int timeout_s;	    /* How long the daemon may stay silent; 0 means a minute. */
+	int timeout_s;	    /* How long the daemon may take; 0 means a minute. */
 };
 
 /* Appends KEY=VALUE to the query in *@path, which is allocated. A NULL @value adds nothing. */
 void path_add(char **path, const char *key, const char *value);
+
+/* Appends `since`. A date goes in UTC, because the daemon may have another time zone. */
+void path_add_since(char **path, const char *since);
 
 /*
  * On success the caller owns *@reply. Fails with -ECONNREFUSED if no daemon runs, -ETIMEDOUT if it

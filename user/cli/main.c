@@ -6,31 +6,33 @@
 #include "responder/responder.h"
 
 /* --help lists the commands in this order. Each is defined in commands/ or inspect/. */
-#define COMMANDS(X) \
-	X(run)      \
-	X(check)    \
-	X(status)   \
-	X(stats)    \
-	X(set)      \
-	X(unset)    \
-	X(reload)   \
-	X(confirm)  \
-	X(rule)     \
-	X(config)   \
-	X(ban)      \
-	X(unban)    \
-	X(trust)    \
-	X(untrust)  \
-	X(list)     \
-	X(pause)    \
-	X(resume)   \
-	X(top)      \
-	X(explain)  \
-	X(monitor)  \
-	X(history)  \
-	X(fleet)    \
-	X(replay)   \
-	X(suggest)  \
+#define COMMANDS(X)  \
+	X(run)       \
+	X(check)     \
+	X(status)    \
+	X(stats)     \
+	X(set)       \
+	X(unset)     \
+	X(reload)    \
+	X(confirm)   \
+	X(rule)      \
+	X(config)    \
+	X(ban)       \
+	X(unban)     \
+	X(trust)     \
+	X(untrust)   \
+	X(list)      \
+	X(pause)     \
+	X(resume)    \
+	X(top)       \
+	X(explain)   \
+	X(monitor)   \
+	X(history)   \
+	X(incidents) \
+	X(incident)  \
+	X(fleet)     \
+	X(replay)    \
+	X(suggest)   \
 	X(detach)
 
 #define DECLARE(name) extern const struct command name##_command;

@@ -15,11 +15,12 @@ struct screen screen_of_output(void)
 	return (struct screen){ size.ws_col, size.ws_row };
 }
 
-int print_wrapped(const char *line, int columns, int indent)
+/* The first row has @first_room columns left. */
+static int wrap(const char *line, int first_room, int columns, int indent)
 {
 	int rows = 1;
 
-	for (int room = columns; room > indent && strlen(line) > (size_t)room;
+	for (int room = first_room; room > 0 && strlen(line) > (size_t)room;
 	     room = columns - indent) {
 		const char *space = memrchr(line, ' ', room + 1);
 
@@ -31,4 +32,14 @@ int print_wrapped(const char *line, int columns, int indent)
 	}
 	puts(line);
 	return rows;
+}
+
+int print_wrapped(const char *line, int columns, int indent)
+{
+	return wrap(line, columns, columns, indent);
+}
+
+int print_continued(const char *line, int columns, int indent)
+{
+	return wrap(line, columns - indent, columns, indent);
 }

@@ -15,3 +15,6 @@ struct screen screen_of_output(void);
  * after @indent spaces. Returns how many rows that took.
  */
 int print_wrapped(const char *line, int columns, int indent);
+
+/* Like print_wrapped(), in a row whose first @indent columns have been printed. */
+int print_continued(const char *line, int columns, int indent);

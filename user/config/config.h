@@ -19,6 +19,7 @@
 #include "abi/protect.h"
 #include "base/memory.h"
 #include "config/fleet_config.h"
+#include "config/notify.h"
 #include "prefix/list.h"
 #include "base/units.h"
 
@@ -192,6 +193,7 @@ struct config {
 	bool observe;
 	bool sampling_off, history_off;
 	uint64_t history_ns; /* 0 for the default; see config_history_ns() */
+	struct notify_config notify;
 
 	const struct fleet_config *fleet; /* or NULL */
 

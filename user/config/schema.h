@@ -146,6 +146,8 @@ read_fn read_icmp_types; /* struct icmp_types */
 write_fn write_icmp_types;
 read_fn read_payload; /* struct patterns */
 write_fn write_payload;
+read_fn read_notify; /* struct notify_config */
+write_fn write_notify;
 read_fn read_match; /* struct match */
 write_fn write_match;
 

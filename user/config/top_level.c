@@ -258,6 +258,7 @@ const struct key config_keys[] = {
 	{ "sources", read_sources, write_uint32, FIELD(config, sources) },
 	{ "sampling", read_sampling, write_sampling, FIELD(config, sampling_off) },
 	{ "history", read_history, write_history, WHOLE },
+	{ "notify", read_notify, write_notify, FIELD(config, notify) },
 	{ "api", read_api, write_api, WHOLE },
 	{ "allow", read_addresses, write_addresses, FIELD(config, allow) },
 	{ "deny", read_addresses, write_addresses, FIELD(config, deny) },

@@ -17,6 +17,7 @@
 #include "fleet/report.h"
 #include "floods/live.h"
 #include "history/history.h"
+#include "incidents/incidents.h"
 #include "observe/metrics.h"
 #include "observe/observers.h"
 #include "reload/routes.h"
@@ -350,6 +351,52 @@ static void measure_advice(const struct daemon *daemon, const struct hg_counters
 	live_advice_metrics(daemon->live_advice, out);
 }
 
+static int open_incidents(struct daemon *daemon, struct error *err)
+{
+	const struct incidents_options options = {
+		.events = daemon->events,
+		.dataplane = daemon->dataplane,
+		.rules = &daemon->rules,
+		.sampling = daemon->observers->sampling,
+		.calm = daemon->live_advice,
+		.archive = history_archive(daemon->history),
+		.fleet = daemon->fleet,
+	};
+
+	daemon->incidents = incidents_open(&options, daemon->api);
+	daemon->observers->other_listener = incidents_answer;
+	daemon->observers->other_context = daemon->incidents;
+	return 0;
+}
+
+static void start_incidents(struct daemon *daemon)
+{
+	incidents_start(daemon->incidents);
+}
+
+static void stop_incidents(struct daemon *daemon)
+{
+	incidents_stop(daemon->incidents);
+}
+
+/* Closing the history and the fleet ends calls that the incidents have made, so this comes later.
+ */
+static void free_incidents(struct daemon *daemon)
+{
+	incidents_free(daemon->incidents);
+}
+
+static void report_incidents(const struct daemon *daemon, struct status *status)
+{
+	incidents_report(daemon->incidents, status);
+}
+
+static void measure_incidents(const struct daemon *daemon, const struct hg_counters *counters,
+			      struct evbuffer *out)
+{
+	incidents_metrics(daemon->incidents, out);
+}
+
 static int open_fleet(struct daemon *daemon, struct error *err)
 {
 	int rc = fleet_open(daemon->events, daemon->dataplane, &daemon->rules, &daemon->fleet, err);
@@ -464,10 +511,12 @@ static const struct module modules[] = {
 	{ open_ingress, NULL, close_ingress, report_ingress, measure_ingress },
 	{ open_explain, start_explain, close_explain, NULL, NULL },
 	{ open_actions, start_actions, close_actions, report_actions, measure_actions },
+	{ NULL, NULL, free_incidents, NULL, NULL },
 	{ open_fleet, start_fleet, close_fleet, report_fleet, measure_fleet },
 	{ open_observe, start_observe, close_observe, report_observe, NULL },
 	{ open_history, start_history, close_history, report_history, measure_history },
 	{ open_advice, start_advice, close_advice, NULL, measure_advice },
+	{ open_incidents, start_incidents, stop_incidents, report_incidents, measure_incidents },
 	{ open_bans, start_bans, close_bans, report_bans, measure_bans },
 };
 

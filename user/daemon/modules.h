@@ -31,6 +31,7 @@ struct daemon {
 	struct observers *observers;
 	struct history *history;
 	struct live_advice *live_advice;
+	struct incidents *incidents;
 	struct explainer *explainer;
 	struct event *clock_stepped;
 	struct actions *actions;

@@ -402,6 +402,16 @@ void live_advice_close(struct live_advice *live)
 	free(live);
 }
 
+struct traffic live_advice_calm_traffic(const struct live_advice *live)
+{
+	return calm_record_traffic(&live->record);
+}
+
+double live_advice_real_per_s(const struct live_advice *live)
+{
+	return fmax(calm_record_level_per_s(&live->record), live->learning.approved_per_s);
+}
+
 void live_advice_metrics(const struct live_advice *live, struct evbuffer *out)
 {
 	const struct metric metric = metric_begin(

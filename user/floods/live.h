@@ -3,6 +3,7 @@
 #pragma once
 
 #include "api/api.h"
+#include "floods/traffic.h"
 #include "observe/sampling.h"
 
 struct live_advice;
@@ -22,5 +23,11 @@ void live_advice_start(struct live_advice *live);
 
 /* Saves the record. Takes NULL. */
 void live_advice_close(struct live_advice *live);
+
+/* Returns a copy of the record of calm traffic, which the caller frees. */
+struct traffic live_advice_calm_traffic(const struct live_advice *live);
+
+/* Returns the highest rate of passing traffic that is known to be real, or 0. */
+double live_advice_real_per_s(const struct live_advice *live);
 
 void live_advice_metrics(const struct live_advice *live, struct evbuffer *out);

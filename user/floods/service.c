@@ -78,19 +78,28 @@ bool find_service(const struct selection *now, const struct selection *calm, dou
 	return true;
 }
 
+const char *reflector_name(int port)
+{
+	static const struct {
+		int port;
+		const char *name;
+	} reflectors[] = {
+		{ 17, "QOTD" },	    { 19, "chargen" }, { 53, "DNS" },
+		{ 111, "portmap" }, { 123, "NTP" },    { 137, "NetBIOS" },
+		{ 161, "SNMP" },    { 389, "CLDAP" },  { 520, "RIP" },
+		{ 1900, "SSDP" },   { 3283, "ARMS" },  { 3702, "WS-Discovery" },
+		{ 5353, "mDNS" },   { 5683, "CoAP" },  { 11211, "memcached" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(reflectors); i++)
+		if (port == reflectors[i].port)
+			return reflectors[i].name;
+	return NULL;
+}
+
 bool is_reflector_port(int port)
 {
-	/*
-	 * These are QOTD, chargen, DNS, portmap, NTP, NetBIOS, SNMP, CLDAP, RIP, SSDP, ARMS,
-	 * WS-Discovery, mDNS, CoAP and memcached.
-	 */
-	static const int ports[] = { 17,  19,	53,   111,  123,  137,	161,  389,
-				     520, 1900, 3283, 3702, 5353, 5683, 11211 };
-
-	for (size_t i = 0; i < ARRAY_SIZE(ports); i++)
-		if (port == ports[i])
-			return true;
-	return false;
+	return reflector_name(port);
 }
 
 enum packet_role role_of(const struct signature *signature)

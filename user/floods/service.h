@@ -27,6 +27,9 @@ enum packet_role role_of(const struct signature *signature);
 /* Returns whether servers on this UDP port are commonly made to flood others with replies. */
 bool is_reflector_port(int port);
 
+/* Returns the name of such a port's protocol, or NULL. */
+const char *reflector_name(int port);
+
 /* Returns whether each packet is a request by itself, so that no real flow of them is heavy. */
 bool is_of_queries(const struct signature *service);
 

@@ -6,7 +6,6 @@
 #include <sys/param.h>
 
 #include "base/clock.h"
-#include "base/keywords.h"
 #include "base/log.h"
 #include "base/worker.h"
 #include "history/history_db.h"
@@ -23,15 +22,16 @@ struct question {
 	struct history_query query;
 };
 
-/* One turn of the thread: it writes the changes, and then answers a question if there is one. */
+/* One turn of the thread: it writes the changes, and then does a question or an errand. */
 struct turn {
 	struct episodes changes;
 	uint64_t keep_ns; /* 0 deletes the file */
 	bool is_sampling_off;
 	struct question question;
+	struct errand *errand; /* or NULL */
 	json_t *reply;
-	int write_rc, read_rc;
-	struct error write_err, read_err;
+	int write_rc, task_rc;
+	struct error write_err, task_err;
 };
 
 struct archive {
@@ -41,6 +41,7 @@ struct archive {
 	struct turn turn;
 	struct question waiting[MAX_WAITING_CALLS];
 	size_t waiting_count;
+	STAILQ_HEAD(, errand) errands;
 	bool is_urgent;
 	uint64_t turned_ns; /* when the last turn began */
 	struct error problem;
@@ -65,7 +66,7 @@ static void answer(const char *path, struct turn *turn)
 	struct history_query query = turn->question.query;
 	const uint64_t limit = query.limit++;
 
-	turn->read_rc = history_db_read(path, &query, &found, &turn->read_err);
+	turn->task_rc = history_db_read(path, &query, &found, &turn->task_err);
 	result.has_more = found.count > limit;
 	for (size_t i = 0; i < MIN(found.count, limit); i++)
 		history_result_add(&result, &found.items[i], unix_ms_ago(0));
@@ -84,6 +85,9 @@ static void work(void *argument)
 		history_db_delete(archive->path);
 	if (turn->question.call)
 		answer(archive->path, turn);
+	if (turn->errand)
+		turn->task_rc = turn->errand->work(
+			turn->errand, turn->keep_ns ? archive->path : NULL, &turn->task_err);
 }
 
 static void set_problem(struct archive *archive, int rc, const struct error *err)
@@ -99,14 +103,19 @@ static void end_turn(struct archive *archive)
 	struct turn *turn = &archive->turn;
 
 	archive->worker = NULL;
-	set_problem(archive, turn->write_rc, &turn->write_err);
+	if (!turn->write_rc && turn->errand && turn->errand->writes)
+		set_problem(archive, turn->task_rc, &turn->task_err);
+	else
+		set_problem(archive, turn->write_rc, &turn->write_err);
 	if (turn->write_rc)
 		tracker_give_back(archive->options.tracker, &turn->changes);
 	if (turn->question.call) {
 		turn->question.call->reply = turn->reply;
-		api_finish(turn->question.call, turn->read_rc, &turn->read_err);
+		api_finish(turn->question.call, turn->task_rc, &turn->task_err);
 	}
 	cleanup_episodes(&turn->changes);
+	if (turn->errand)
+		turn->errand->done(turn->errand, turn->task_rc, &turn->task_err);
 }
 
 static uint64_t keep_ns_of(const struct archive *archive)
@@ -137,14 +146,35 @@ static void start_turn(struct archive *archive)
 	archive->worker = worker_start(archive->options.events, work, on_turn_done, archive);
 }
 
+static bool take_errand(struct archive *archive)
+{
+	archive->turn.errand = STAILQ_FIRST(&archive->errands);
+	if (archive->turn.errand)
+		STAILQ_REMOVE_HEAD(&archive->errands, link);
+	return archive->turn.errand;
+}
+
 static void serve_next(struct archive *archive)
 {
-	if (archive->worker || !archive->waiting_count)
+	if (archive->worker || (!archive->waiting_count && STAILQ_EMPTY(&archive->errands)))
 		return;
-	archive->options.settle(archive->options.context);
+	if (STAILQ_EMPTY(&archive->errands))
+		archive->options.settle(archive->options.context);
 	prepare_turn(archive);
-	archive->turn.question = archive->waiting[--archive->waiting_count];
+	if (!take_errand(archive))
+		archive->turn.question = archive->waiting[--archive->waiting_count];
 	start_turn(archive);
+}
+
+void archive_submit(struct archive *archive, struct errand *errand)
+{
+	STAILQ_INSERT_TAIL(&archive->errands, errand, link);
+	serve_next(archive);
+}
+
+const char *archive_path(const struct archive *archive)
+{
+	return archive->path;
 }
 
 static void on_turn_done(void *archive)
@@ -167,24 +197,6 @@ void archive_tick(struct archive *archive, bool is_urgent)
 		start_turn(archive);
 }
 
-/* Reads a length of time before now, or a local date with an optional time of day. */
-static int read_since(const char *text, int64_t *since_ms, struct error *err)
-{
-	uint64_t ago_ns;
-	time_t date;
-
-	if (history_date_parse(text, &date)) {
-		*since_ms = 1000 * date;
-		return 0;
-	}
-	if (duration_parse(text, &ago_ns, err))
-		return fail(err, EINVAL,
-			    "since takes a time such as 2h or \"2026-03-01 14:00\", not %s",
-			    quoted(text).s);
-	*since_ms = unix_ms_ago(ago_ns);
-	return 0;
-}
-
 static int get_history(struct api_call *call, struct error *err)
 {
 	struct archive *archive = call->module;
@@ -196,7 +208,7 @@ static int get_history(struct api_call *call, struct error *err)
 	if (!rc && address)
 		rc = prefix_parse(address, &query.address, err);
 	if (!rc && since)
-		rc = read_since(since, &query.since_ms, err);
+		rc = history_since_parse(since, &query.since_ms, err);
 	if (!rc && archive->waiting_count == MAX_WAITING_CALLS)
 		rc = fail(err, EBUSY, "%d others are reading the history; try again",
 			  MAX_WAITING_CALLS);
@@ -218,6 +230,7 @@ struct archive *archive_new(const struct archive_options *options)
 
 	archive->options = *options;
 	archive->path = xasprintf("%s/history.db", options->state_dir);
+	STAILQ_INIT(&archive->errands);
 	return archive;
 }
 
@@ -243,6 +256,12 @@ void archive_close(struct archive *archive, bool saves)
 	worker_cancel(archive->worker);
 	if (archive->worker)
 		end_turn(archive);
+	while (!STAILQ_EMPTY(&archive->errands)) {
+		prepare_turn(archive);
+		take_errand(archive);
+		work(archive);
+		end_turn(archive);
+	}
 	if (saves && prepare_turn(archive)) {
 		work(archive);
 		end_turn(archive);

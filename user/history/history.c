@@ -261,6 +261,11 @@ void history_close(struct history *history)
 	free(history);
 }
 
+struct archive *history_archive(const struct history *history)
+{
+	return history->archive;
+}
+
 bool history_recall_refusal(void *context, const char *rule, const struct prefix *address,
 			    struct flow *out)
 {

@@ -33,6 +33,8 @@ void history_start(struct history *history, struct bans *bans);
 /* Takes NULL. */
 void history_close(struct history *history);
 
+struct archive *history_archive(const struct history *history);
+
 /* Implements explainer.recall_refusal. */
 bool history_recall_refusal(void *history, const char *rule, const struct prefix *address,
 			    struct flow *out);

@@ -1,8 +1,13 @@
 // SPDX-License-Identifier: MIT
 #include "history/history_result.h"
 
+#include <errno.h>
 #include <string.h>
 #include <sys/param.h>
+
+#include "base/clock.h"
+#include "base/keywords.h"
+#include "base/units.h"
 
 bool history_date_parse(const char *text, time_t *out)
 {
@@ -24,14 +29,22 @@ bool history_date_parse(const char *text, time_t *out)
 	return false;
 }
 
-static char *time_text(int64_t unix_ms)
+int history_since_parse(const char *text, int64_t *since_ms, struct error *err)
 {
-	struct tm fields = { 0 };
-	struct text text;
+	const uint64_t now_ns = unix_ns();
+	uint64_t ago_ns;
+	time_t date;
 
-	gmtime_r(&(time_t){ unix_ms / 1000 }, &fields);
-	strftime(text.s, sizeof(text.s), HISTORY_TIME_FORMAT, &fields);
-	return xstrdup(text.s);
+	if (history_date_parse(text, &date)) {
+		*since_ms = 1000 * date;
+		return 0;
+	}
+	if (duration_parse(text, &ago_ns, err))
+		return fail(err, EINVAL,
+			    "since takes a time such as 2h or \"2026-03-01 14:00\", not %s",
+			    quoted(text).s);
+	*since_ms = (int64_t)((now_ns - MIN(ago_ns, now_ns)) / NS_PER_MS);
+	return 0;
 }
 
 void history_result_add(struct history_result *result, const struct episode *episode,
@@ -43,8 +56,8 @@ void history_result_add(struct history_result *result, const struct episode *epi
 		.source = episode->has_source ? xstrdup(prefix_text(&episode->source).s) : NULL,
 		.rule = xstrdup(episode->rule),
 		.kind = xstrdup(episode->kind == EPISODE_LIMITED ? "limited" : "banned"),
-		.started = time_text(episode->started_ms),
-		.ended = episode->is_open ? NULL : time_text(episode->latest_ms),
+		.started_s = episode->started_ms / 1000,
+		.ended_s = episode->is_open ? 0 : episode->latest_ms / 1000,
 		.seconds = MAX(until_ms / 1000 - episode->started_ms / 1000, 0),
 		.packets = episode->packets,
 	};
@@ -57,8 +70,8 @@ static void row_members(struct codec *codec, void *object)
 	codec_string(codec, "source", &row->source, NULL_IF_EMPTY);
 	codec_string(codec, "rule", &row->rule, REQUIRED);
 	codec_string(codec, "kind", &row->kind, REQUIRED);
-	codec_string(codec, "started", &row->started, REQUIRED);
-	codec_string(codec, "ended", &row->ended, NULL_IF_EMPTY);
+	codec_time(codec, "started", &row->started_s, REQUIRED);
+	codec_time(codec, "ended", &row->ended_s, NULL_IF_EMPTY);
 	codec_count(codec, "seconds", &row->seconds, REQUIRED);
 	codec_count(codec, "packets", &row->packets, REQUIRED);
 }

@@ -9,13 +9,11 @@
 #include "history/episode.h"
 #include "status/codec.h"
 
-#define HISTORY_TIME_FORMAT "%Y-%m-%dT%H:%M:%SZ"
-
 struct history_row {
 	char *source; /* or NULL */
 	char *rule;
-	char *kind;	       /* "limited" or "banned" */
-	char *started, *ended; /* in UTC; @ended is NULL while it lasts */
+	char *kind;		     /* "limited" or "banned" */
+	uint64_t started_s, ended_s; /* in Unix time; @ended_s is 0 while it lasts */
 	uint64_t seconds, packets;
 };
 
@@ -30,6 +28,9 @@ struct history_result {
 
 /* Reads a date with an optional time of day, which is local unless it has an offset. */
 bool history_date_parse(const char *text, time_t *out);
+
+/* Reads such a date, or a length of time before now. */
+int history_since_parse(const char *text, int64_t *since_ms, struct error *err);
 
 void history_result_add(struct history_result *result, const struct episode *episode,
 			int64_t now_ms);

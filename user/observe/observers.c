@@ -28,6 +28,8 @@ static void on_question(void *context, const char *id, const char *question)
 
 	top_answer(&observers->top, id, question);
 	stats_answer(&observers->stats, id, question);
+	if (observers->other_listener)
+		observers->other_listener(observers->other_context, id, question);
 }
 
 void observers_start(struct observers *observers, struct event_base *events)

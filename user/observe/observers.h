@@ -12,6 +12,10 @@ struct observers {
 	struct top top;
 	struct monitor monitor;
 	struct stats_api stats;
+
+	/* A later module may set these, to hear the fleet's questions too. */
+	question_handler *other_listener;
+	void *other_context;
 };
 
 /* Adds the routes. @fleet may be NULL, and must close after observers_close(). */

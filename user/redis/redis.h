@@ -10,7 +10,7 @@
  *   credentials.c  loads the password and the certificates
  *   reader.c       bounds what a reply can make hiredis allocate
  *   script.c       embeds buckets.lua (for fleet/sync), control.lua (for fleet/control),
- *                  answers.lua (for fleet/questions.c) and
+ *                  answers.lua (for fleet/questions.c), pages.lua (for incidents/pager.c) and
  *                  check.lua (which tests the Redis user's permissions)
  */
 #pragma once

@@ -55,10 +55,11 @@ static void tell_fates(const struct amendments *before, const struct amendments 
 		    old->outcome.fate == outcome->fate && old->has_ended == amendment->has_ended)
 			continue;
 		if (outcome->fate == FATE_IN_FORCE && (amendment->fleet || was_live))
-			log_info("%s is in force", amendment_name(amendment).text);
+			log_change("%s is in force", amendment_name(amendment).text);
 		if (outcome->fate >= FATE_EXPIRED && was_live)
-			log_info("%s ends: %s", amendment_name(old).text,
-				 outcome->fate == FATE_LIFTED ? "it was lifted" : "its time is up");
+			log_change("%s ends: %s", amendment_name(old).text,
+				   outcome->fate == FATE_LIFTED ? "it was lifted" :
+								  "its time is up");
 		if (!outcome->rc)
 			continue;
 		error_set(&line, "%s %s: %s", amendment_name(amendment).text,
@@ -67,7 +68,7 @@ static void tell_fates(const struct amendments *before, const struct amendments 
 								    "is not in force",
 			  outcome->cause);
 		if (outcome->fate >= FATE_SUPERSEDED) {
-			log_info("%s", line.text);
+			log_change("%s", line.text);
 			continue;
 		}
 		log_warning("%s", line.text);
@@ -236,7 +237,7 @@ static void end_change(struct reconciler *reconciler, struct change *change, int
 		log_warning("%s failed, and nothing changed (by %s): %s",
 			    change->summary ?: "a change", change->caller, err->text);
 	else if (has_switched && change->summary)
-		log_info("%s (by %s)", change->summary, change->caller ?: "the daemon");
+		log_change("%s (by %s)", change->summary, change->caller ?: "the daemon");
 	reconciler->failed += rc < 0;
 	reconciler->applied += has_switched && change->summary;
 	if (change->done)

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 
 enum operation {
 	ENCODE,
@@ -102,6 +103,21 @@ void codec_count(struct codec *codec, const char *name, uint64_t *value, enum pr
 		*value = (uint64_t)json_integer_value(json);
 	if (must_encode(codec, name, !*value, presence))
 		json_object_set_new(codec->output, name, json_integer((json_int_t)*value));
+}
+
+void codec_time(struct codec *codec, const char *name, uint64_t *unix_s, enum presence presence)
+{
+	const json_t *json = to_decode(codec, name, JSON_STRING, presence);
+	struct tm fields = { 0 };
+
+	if (json && strptime(json_string_value(json), ISO_TIME_FORMAT, &fields) &&
+	    timegm(&fields) >= 0)
+		*unix_s = timegm(&fields);
+	else if (json)
+		reject(codec, name, "is not a time");
+	if (must_encode(codec, name, !*unix_s, presence))
+		json_object_set_new(codec->output, name,
+				    json_string(text_utc(*unix_s, ISO_TIME_FORMAT).s));
 }
 
 void codec_real(struct codec *codec, const char *name, double *value, enum presence presence)

@@ -75,6 +75,8 @@ void codec_free(codec_members *members, void *object);
 
 void codec_bool(struct codec *codec, const char *name, bool *value, enum presence presence);
 void codec_count(struct codec *codec, const char *name, uint64_t *value, enum presence presence);
+/* Seconds of Unix time, which JSON shows in UTC, as "2026-03-01T14:05:07Z". */
+void codec_time(struct codec *codec, const char *name, uint64_t *unix_s, enum presence presence);
 void codec_real(struct codec *codec, const char *name, double *value, enum presence presence);
 void codec_string(struct codec *codec, const char *name, char **value, enum presence presence);
 void codec_strings(struct codec *codec, const char *name, struct strings *value,

@@ -216,6 +216,7 @@ static void daemon_members(struct codec *codec, struct status *status)
 	codec_array(codec, "targets", &status->targets, &status->target_count, target_members,
 		    OMIT_IF_EMPTY);
 	codec_object(codec, "responder", &status->responder, responder_members, OMIT_IF_EMPTY);
+	codec_string(codec, "incident", &status->incident, OMIT_IF_EMPTY);
 	codec_string(codec, "metrics", &status->metrics_address, OMIT_IF_EMPTY);
 }
 

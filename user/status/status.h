@@ -160,6 +160,7 @@ struct status {
 	struct status_target *targets;
 	size_t target_count;
 	struct status_responder *responder; /* NULL unless a rule responds */
+	char *incident;			    /* the id of the open one, or NULL */
 	char *metrics_address;		    /* NULL unless metrics are served */
 };
 

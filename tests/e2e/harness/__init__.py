@@ -11,6 +11,7 @@ lab       makes and owns a test's namespaces, links, daemons and other processes
 network   Namespace (commands, sockets) and Link (raw frames, floods)
 daemon    Headgate: one instance's daemon, commands and metrics
 bans      lists bans and trust, and sees who passes
+incidents floods that open one, and a receiver for `notify`
 tap       sees the frames that XDP sends
 nginx     a real web server
 site      real HTTPS, HTTP/3 and DNS servers, and their clients

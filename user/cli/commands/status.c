@@ -214,6 +214,8 @@ static void render_status(const struct status *status)
 	if (status->resume_in_seconds.value)
 		printf("%-10s in %s\n", "resume", time_left(status->resume_in_seconds).s);
 	printf("%-10s %s\n", "daemon", daemon_state(status));
+	if (status->incident)
+		printf("%-10s open; see `headgate incident %s`\n", "incident", status->incident);
 	render_lines("problem", &status->problems);
 	render_lines("warning", &status->warnings);
 	render_interfaces(status);

@@ -12,16 +12,6 @@
 
 #define NO_SOURCE "(unnamed)"
 
-static struct text local_time_text(const char *utc)
-{
-	struct text text = text_format("%s", utc);
-	struct tm fields = { 0 };
-
-	if (strptime(utc, HISTORY_TIME_FORMAT, &fields))
-		strftime(text.s, sizeof(text.s), "%F %T", localtime(&(time_t){ timegm(&fields) }));
-	return text;
-}
-
 static struct text cause_text(const struct history_row *row)
 {
 	if (!strcmp(row->kind, "limited"))
@@ -40,22 +30,10 @@ static void print_rows(const struct history_result *result)
 	       "RULE");
 	for (const struct history_row *row = result->rows; row < result->rows + result->row_count;
 	     row++)
-		printf("%-19s %8s%c %-*s %8s  %s\n", local_time_text(row->started).s,
+		printf("%-19s %8s%c %-*s %8s  %s\n", text_local_time(row->started_s, "%F %T").s,
 		       row->seconds ? text_rough_time(row->seconds * NS_PER_S).s : "<1s",
-		       row->ended ? ' ' : '+', width, row->source ?: NO_SOURCE,
+		       row->ended_s ? ' ' : '+', width, row->source ?: NO_SOURCE,
 		       text_scaled((double)row->packets).s, cause_text(row).s);
-}
-
-/* The table is in this process's time zone, and the daemon may have another. */
-static void add_since(char **path, const char *since)
-{
-	struct text utc;
-	time_t date;
-
-	if (since && history_date_parse(since, &date) &&
-	    strftime(utc.s, sizeof(utc.s), HISTORY_TIME_FORMAT, gmtime(&date)))
-		since = utc.s;
-	path_add(path, "since", since);
 }
 
 static void print_history(const struct history_result *result, bool has_address)
@@ -86,7 +64,7 @@ static int history(const struct invocation *invocation, struct error *err)
 	CLEANUP(free) char *path = xstrdup("/v1/history");
 
 	path_add(&path, "address", invocation->argument_count ? invocation->arguments[0] : NULL);
-	add_since(&path, option_value(invocation, "since"));
+	path_add_since(&path, option_value(invocation, "since"));
 	path_add(&path, "limit", option_value(invocation, "limit"));
 
 	int rc = client_call(&invocation->paths, &(struct request){ .path = path }, &reply, err);
