@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from harness.bans import CHANGED, UNCHANGED, lines, passing
-from harness.process import FIRST_RELEASE, HEADGATE, run, wait_until
+from harness.process import FIRST_RELEASE, HEADGATE, RELEASED, run, wait_until
 from test_live_changes import reboot
 
 A, B, C = "192.0.2.1", "192.0.2.2", "192.0.2.3"
@@ -147,8 +147,9 @@ def test_reload_lists_leaves_the_file_and_the_trial_alone(headgate, link, feed):
 
 
 @pytest.mark.parametrize("reverted", [False, True])
-def test_a_trial_of_the_release_keeps_its_earlier_rules(headgate, link, feed, reverted):
-    headgate.program = FIRST_RELEASE
+@pytest.mark.parametrize("release", [FIRST_RELEASE, RELEASED], ids=["0.1.0", "0.2.0"])
+def test_a_trial_of_a_release_keeps_its_earlier_rules(headgate, link, feed, reverted, release):
+    headgate.program = release
     headgate.start(rules(10))
     feed.write_text(B)
     headgate.write(rules(4))

@@ -143,3 +143,18 @@ def test_a_list_that_is_slow_to_load_holds_up_no_revert_and_no_command(headgate,
     brake.kill()
     slow.wait()
     assert passing(link, A, B) == [A] or not (was_pending or options)
+
+
+@pytest.mark.unsanitized
+def test_a_wall_clock_that_goes_back_lets_no_rule_lapse_under_a_running_daemon(headgate, link):
+    offset, staged = headgate.folder / "offset", headgate.folder / "staged"
+    offset.write_text("+0")
+    headgate.start({"rules": []}, wrapper=[
+        "faketime", "-f", "+0", "env", "-u", "FAKETIME", "FAKETIME_DONT_FAKE_MONOTONIC=1",
+        "FAKETIME_NO_CACHE=1", f"FAKETIME_TIMESTAMP_FILE={offset}"])
+    headgate.cli("rule", "add", "{name: a, match: {ports: 9}, always: drop}", "--for", "2s")
+    lapses = time.monotonic() + 2.6
+    staged.write_text("-1h")
+    staged.replace(offset)
+    wait_until(lambda: time.monotonic() > lapses)
+    wait_until(lambda: passing(link, A) == ([] if held(headgate) else [A]))

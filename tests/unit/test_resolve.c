@@ -7,6 +7,7 @@
 #include "reload/amendments_file.h"
 #include "reload/commands.h"
 #include "reload/resolve.h"
+#include "yaml/files.h"
 
 #include "support.h"
 
@@ -59,8 +60,10 @@ int fsync(int fd)
 static struct config *load_rules(const char *rules)
 {
 	CLEANUP(free) char *text = xasprintf("fleet: {redis: 'redis://x'}\nrules: [%s]", rules);
+	struct config *config = NULL;
 
-	return load(text);
+	assert_int_equal(config_read(files_from_text(text), &config, &err), 0);
+	return config;
 }
 
 static char *settle(const struct host *host, struct amendments *all)

@@ -23,7 +23,7 @@ static int choose_file(struct changes *changes, struct commit_confirm recorded, 
 	reconciler->commit_confirm = first.commit_confirm;
 	changes->file_is_saved = first.is_saved;
 	changes->reloads.failure = first.failure;
-	changes->reloads.file_failed = changes->reloads.file_set_aside = *first.failure.text;
+	changes->reloads.file_failed = changes->reloads.runs_last_good = *first.failure.text;
 	return 0;
 }
 
@@ -141,7 +141,7 @@ void changes_report(const struct changes *changes, struct status *status)
 	status->file = file->path ? xstrdup(file->path) : NULL;
 	if (*reloads->failure.text)
 		status->reload_failure = xstrdup(reloads->failure.text);
-	if (reloads->file_set_aside)
+	if (reloads->runs_last_good)
 		status_problem(
 			status,
 			"the rules file does not load, so the last good rules are in force: %s",

@@ -64,6 +64,16 @@ struct deadlines deadlines_of(const struct config *config, const struct config *
 	return deadlines;
 }
 
+uint64_t deadlines_left_ns(const struct deadlines *deadlines)
+{
+	const uint64_t soon_ns = monotonic_ns() + GRACE_NS / 2;
+	uint64_t first_ns = deadlines->revert_ns ?: FOREVER_NS;
+
+	for (size_t i = 0; i < HG_MAX_RULES; i++)
+		first_ns = MIN(first_ns, deadlines->rule_ns[i] ?: FOREVER_NS);
+	return first_ns == FOREVER_NS ? FOREVER_NS : first_ns - MIN(first_ns, soon_ns);
+}
+
 uint64_t deadlines_undone_rules(const struct config *old, const struct deadlines *ends,
 				const struct amendments *old_amendments, const struct config *next)
 {

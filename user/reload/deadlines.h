@@ -17,6 +17,12 @@ struct deadlines deadlines_of(const struct config *config, const struct config *
 			      uint64_t revert_left_ns);
 
 /*
+ * Returns the time until the daemon must have switched, so that XDP meets none of @deadlines. That
+ * comes before the amendments' own time only if the wall clock has gone back.
+ */
+uint64_t deadlines_left_ns(const struct deadlines *deadlines);
+
+/*
  * Returns a bit for the position of each rule of @old whose bans go with it: an added rule that
  * @next lacks, or one that had a deadline in @ends and is no longer the same.
  */

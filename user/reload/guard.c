@@ -175,7 +175,7 @@ int guard_rule(const struct rule *rule, const struct config *config,
 
 int guard_file(const struct config *file, const struct neighbourhood *near, struct error *err)
 {
-	if (file->allow && file->allow->count)
+	if (file->observe || (file->allow && file->allow->count))
 		return 0;
 	for (const struct rule *rule = file->rules; rule < file->rules + file->rule_count; rule++) {
 		if (rule->always == ALWAYS_PASS && match_has_protocol(&rule->match, IPPROTO_TCP))

@@ -31,17 +31,20 @@ static const struct neighbourhood *look_around(struct job *job)
 	const struct surroundings *known = job->known;
 	const uint64_t began_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
 	struct surroundings *fresh = &job->surroundings;
+	CLEANUP(interfaces) struct interfaces interfaces = { 0 };
 	struct error ignored;
 
 	if (!resolve_needs_neighbourhood(job->file, &job->amendments) ||
 	    (known->cost_ns >= CHEAP_READ_NS &&
 	     (job->is_urgent || monotonic_ns() < surroundings_due_ns(known))))
 		return &known->near;
-	if (neighbourhood_read(job->file->interfaces, job->file->interface_count, &fresh->near,
+	if (interfaces_read(&interfaces, &ignored) ||
+	    neighbourhood_read(job->file->interfaces, job->file->interface_count, &fresh->near,
 			       &ignored))
 		for (size_t i = 0; i < known->near.count; i++)
 			*array_append(fresh->near.entries, fresh->near.count) =
 				known->near.entries[i];
+	neighbourhood_keep_while_down(&fresh->near, &known->near, &interfaces);
 	fresh->read_ns = monotonic_ns();
 	fresh->cost_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns;
 	return &fresh->near;

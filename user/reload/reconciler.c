@@ -21,8 +21,12 @@ static uint64_t left_until(uint64_t deadline_ns, uint64_t now_ns)
 /* Returns the time until an amendment expires or the revert comes. */
 static uint64_t until_deadline_ns(const struct reconciler *reconciler)
 {
-	return MIN(left_until(amendments_next_expiry_unix_ns(&reconciler->amendments), unix_ns()),
-		   commit_confirm_left_ns(&reconciler->commit_confirm));
+	const uint64_t expiry_ns =
+		left_until(amendments_next_expiry_unix_ns(&reconciler->amendments), unix_ns());
+	const uint64_t revert_ns = commit_confirm_left_ns(&reconciler->commit_confirm);
+	const uint64_t in_xdp_ns = deadlines_left_ns(&reconciler->rules->ruleset->deadlines);
+
+	return MIN(MIN(expiry_ns, revert_ns), in_xdp_ns);
 }
 
 static uint64_t until_upkeep_ns(const struct reconciler *reconciler)
@@ -102,8 +106,9 @@ static struct commit_confirm next_commit_confirm(const struct reconciler *reconc
 	return next;
 }
 
-static void save_amendments(struct reconciler *reconciler, struct amendments *all)
+static void save_amendments(struct reconciler *reconciler)
 {
+	struct amendments *all = &reconciler->amendments;
 	const bool was_saved = !*reconciler->unsaved.text;
 
 	/* Until the old store has been read, a lifted amendment may still come from there. */
@@ -201,7 +206,7 @@ static int switch_over(struct reconciler *reconciler, struct job *job)
 	change->emptied =
 		publish_commit(reconciler->dataplane, job->ruleset, reconciler->rules->observe);
 	install(reconciler, job);
-	save_amendments(reconciler, &reconciler->amendments);
+	save_amendments(reconciler);
 	change->changed |= hooks->commit(hooks->context, undone);
 	return 0;
 }
@@ -256,8 +261,8 @@ static void on_tidied(void *argument)
 		SWAP(reconciler->surroundings, job->surroundings);
 	if (job->change == &reconciler->upkeep)
 		end_upkeep(reconciler, job);
-	if (!reconciler->retry_ns && (*reconciler->failure.text || *reconciler->unsaved.text ||
-				      has_failed_amendments(reconciler)))
+	if (!reconciler->retry_ns &&
+	    (*reconciler->failure.text || has_failed_amendments(reconciler)))
 		reconciler->retry_ns = monotonic_ns() + RETRY_NS;
 	end_change(reconciler, job->change, job->rc, job->has_switched, &job->err);
 	job_free(job);
@@ -382,6 +387,8 @@ static void on_turn(evutil_socket_t fd, short what, void *argument)
 
 	if (reconciler->job)
 		return;
+	if (*reconciler->unsaved.text && what == EV_TIMEOUT)
+		save_amendments(reconciler);
 
 	const uint64_t upkeep_ns = until_upkeep_ns(reconciler), look_ns = until_look_ns(reconciler);
 
@@ -389,7 +396,7 @@ static void on_turn(evutil_socket_t fd, short what, void *argument)
 		reconciler->job = begin_upkeep(reconciler);
 	else if (next)
 		reconciler->job = begin_change(reconciler, next);
-	else if (MIN(upkeep_ns, look_ns) != FOREVER_NS) /* The wall clock may step meanwhile. */
+	else /* Within a second the wall clock may have stepped, or the disk have room again. */
 		timer_set(reconciler->turn, MIN(MIN(upkeep_ns, look_ns), NS_PER_S));
 	if (reconciler->job)
 		reconciler->job->worker =
@@ -458,9 +465,7 @@ void reconciler_start(struct reconciler *reconciler, struct dataplane *dataplane
 	struct error ignored;
 
 	reconciler->dataplane = dataplane;
-	save_amendments(reconciler, &reconciler->amendments);
-	if (*reconciler->unsaved.text)
-		reconciler->retry_ns = monotonic_ns() + RETRY_NS;
+	save_amendments(reconciler);
 	publish_lists(dataplane, reconciler->rules->ruleset, &ignored);
 	event_active(reconciler->turn, 0, 0);
 	malloc_trim(0);

@@ -45,7 +45,7 @@ static const char *state_dir_of(const struct reload *reload)
 	return reload->reloads->reconciler->amendments_file.state_dir;
 }
 
-static bool is_on_trial(const struct reload *reload)
+static bool awaits_confirm(const struct reload *reload)
 {
 	return reload->revert_after_ns != FOREVER_NS;
 }
@@ -98,7 +98,7 @@ static void describe(struct reload *reload)
 static int guard_edit(const struct reload *reload, const struct neighbourhood *near,
 		      struct error *err)
 {
-	if (reload->force || reload->only_lists || is_on_trial(reload) ||
+	if (reload->force || reload->only_lists || awaits_confirm(reload) ||
 	    reload->reading.phase == COMMIT_CONFIRM_PENDING ||
 	    guard_file(reload->reading.running, near, err))
 		return 0;
@@ -137,7 +137,7 @@ static int save_snapshots(struct reload *reload, struct error *err)
 	}
 	if (is_needed && *reading->unsaved.text)
 		return fail(err, EIO, "%s", reading->unsaved.text);
-	if (!is_on_trial(reload) || reading->phase == COMMIT_CONFIRM_PENDING)
+	if (!awaits_confirm(reload) || reading->phase == COMMIT_CONFIRM_PENDING)
 		return 0;
 	return saved_rules_write(state_dir_of(reload), SAVED_EARLIER, reading->running->files, err);
 }
@@ -163,7 +163,7 @@ static int plan(struct change *change, struct error *err)
 	struct reload *reload = (struct reload *)change;
 	const struct reading *reading = &reload->reading;
 	const enum commit_confirm_phase phase = reload->reloads->reconciler->commit_confirm.phase;
-	const bool is_plain = !reload->only_lists && !is_on_trial(reload);
+	const bool is_plain = !reload->only_lists && !awaits_confirm(reload);
 
 	if (reading->rc) {
 		*err = reading->err;
@@ -178,7 +178,7 @@ static int plan(struct change *change, struct error *err)
 		return CHANGE_NOTHING;
 
 	/* A plain reload does not confirm a pending one, because it may come from a cron job. */
-	if (is_on_trial(reload))
+	if (awaits_confirm(reload))
 		change->step = CONFIRM_STARTS;
 	else if (is_plain && phase != COMMIT_CONFIRM_PENDING)
 		change->step = CONFIRM_FORGETS;
@@ -228,7 +228,7 @@ static void begin(struct reload *reload)
 		.unconfirmed = reconciler->commit_confirm.unconfirmed,
 		.unsaved = reload->reloads->unsaved,
 	};
-	if (is_on_trial(reload))
+	if (awaits_confirm(reload))
 		reading->rc = mark_file(reload->reloads, &reading->err);
 	if (reading->rc)
 		on_read(reload);
@@ -288,7 +288,7 @@ static void note_outcome(const struct reload *reload, int rc, const struct error
 		reloads->failure = rc ? *err : (struct error){ "" };
 		reloads->file_failed = rc && !reload->only_lists;
 	}
-	reloads->file_set_aside &= rc || reload->only_lists;
+	reloads->runs_last_good &= rc || reload->only_lists;
 }
 
 static void on_done(struct change *change, int rc, const struct error *err)
@@ -299,7 +299,7 @@ static void on_done(struct change *change, int rc, const struct error *err)
 
 	if (reload->reading.running && (rc || reads_again)) {
 		saved_rules_discard(state_dir_of(reload), snapshot_of(reload));
-		if (is_on_trial(reload))
+		if (awaits_confirm(reload))
 			unmark_file(reload);
 	} else if (!rc) {
 		keep_snapshot(reload);

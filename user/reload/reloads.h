@@ -17,7 +17,7 @@ struct reloads {
 	struct reload *first; /* Only this one of the queue is under way. */
 	struct error failure; /* of the last reload, or of the file at the start; or "" */
 	bool file_failed;     /* That failure was of the whole file, not of `--lists`. */
-	bool file_set_aside;  /* The start took saved rules, and no reload has followed. */
+	bool runs_last_good;  /* The start took saved rules, and no reload has followed. */
 	struct error unsaved; /* why the state folder has no copy of the file in force, or "" */
 	bool is_closing;
 };

@@ -198,7 +198,7 @@ static void add_lapses(struct status *status, const struct hg_policy *policy, ui
 		status->enforcing = false;
 		return status_problem(
 			status,
-			"a reload was not confirmed in time, so nothing is refused until the daemon brings back the earlier rules");
+			"a reload was not confirmed in time, so no rule, list or ban refuses anything until the daemon brings back the earlier rules");
 	}
 	for (size_t i = 0; i < policy->rule_count; i++)
 		if (policy->timed_rules >> i & 1 && policy->rules[i].ends_ns &&
