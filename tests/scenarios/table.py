@@ -69,7 +69,7 @@ def parse_options():
         parser.add_argument(f"--{name}", action="append", choices=table, metavar="NAME",
                             help=", ".join(table))
     parser.add_argument("--quick", action="store_true", help="only the rows that CI runs")
-    parser.add_argument("--jobs", type=int, default=2 * len(os.sched_getaffinity(0)),
+    parser.add_argument("--jobs", type=int, default=3 * len(os.sched_getaffinity(0)),
                         help="trials at a time (%(default)s)")
     parser.add_argument("--patience", type=int, default=20, metavar="SECONDS",
                         help="how long a client waits before it gives up (%(default)s)")

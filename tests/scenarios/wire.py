@@ -102,6 +102,7 @@ class Wire:
         self._far = _tap(link.edge, link.name, f"inbound and {real}")
         self._flood = _tap(link.edge, link.name, f"ether src {FORGED_MAC}")
         self._flood.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 0)
+        self._drops_before = self._drops()
 
     def take_flood_count(self):
         """How many forged packets have reached the stack since the last call."""
@@ -109,6 +110,9 @@ class Wire:
 
     def overflows(self):
         """How many packets the veth itself has dropped, since a CPU was too busy."""
+        return self._drops() - self._drops_before
+
+    def _drops(self):
         [link] = json.loads(self._link.client.call(
             run, "ip", "-json", "-statistics", "link", "show", self._link.client_name).stdout)
         return link["stats64"]["tx"]["dropped"]
