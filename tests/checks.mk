@@ -117,7 +117,7 @@ soak: all
 
 .PHONY: test-scenarios
 test-scenarios: all
-	@HEADGATE_BIN=$(BUILD)/headgate tests/scenarios/run $(SCENARIOS)
+	@HEADGATE_BIN=$(BUILD)/headgate tests/scenarios/run
 
 test-slow: all released simulate-fleet
 	@HEADGATE_BIN=$(BUILD)/headgate $(PYTEST) --slow tests/e2e
