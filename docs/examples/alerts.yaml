@@ -23,6 +23,20 @@ groups:
         annotations:
           summary: Messages do not reach the receiver of `notify`; `headgate status` gives the cause
 
+      - alert: HeadgateProtectBackedOff
+        expr: headgate_protect_service{state="backed-off"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A flood reaches {{ $labels.service }}, because shedding it harmed real clients; see `headgate status`"
+
+      - alert: HeadgateProtectShedding
+        expr: headgate_protect_service{state="shedding"} == 1
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: "`protect` is shedding a flood to {{ $labels.service }}; see `headgate incidents`"
+
       - alert: HeadgateDetached
         expr: max by (job, instance, interface) (headgate_attached) == 0
         for: 1m

@@ -4,6 +4,7 @@
 import pytest
 from harness.packets import sized, tcp, udp
 from harness.process import wait_until
+from harness.terminal import Terminal
 
 RULES = """\
     allow: [198.51.100.7]
@@ -163,3 +164,15 @@ def test_a_drop_of_one_port_is_in_the_answer(headgate):
         "192.0.2.1 is dropped by rule no-ssh, where it matches {proto: tcp, ports: [22]}. Its other")
     assert headgate.json("explain", "192.0.2.1", "--port", 22)["verdict"] == "drop"
     assert "dropped" not in headgate.json("explain", "192.0.2.1", "--port", 443)["answer"]
+
+
+def test_stats_and_explain_fit_a_screen_with_the_answer_on_it(headgate, link):
+    headgate.start({"rules": [{"name": f"port-{port}-" + "x" * 40, "rate": "1/day", "burst": 1,
+                               "match": {"proto": "udp", "ports": port}} for port in range(1, 41)]})
+    link.deliver([udp("192.0.2.1", 33)] * 99 + [udp("192.0.2.2", port) for port in range(1, 41)] * 2)
+    stats, explanation = (Terminal(headgate, *command).wait_for("exit 0").splitlines()
+                          for command in (["stats"], ["explain", "192.0.2.1"]))
+    assert " packets: " in stats[0] and sum("port-33-" in line for line in stats) == 2
+    assert explanation[0].startswith("192.0.2.1 is limited by rule port-33-")
+    assert any(line.startswith("  bucket") for line in explanation)
+    assert headgate.cli("stats").stdout.count("x" * 40) == 80

@@ -4,6 +4,10 @@
 
 #include <stdio.h>
 
+#include "base/text.h"
+
+#define PROMPT_ROWS 2 /* that a command leaves free, if it fits its output to the screen */
+
 struct screen {
 	int columns, rows; /* Both are INT_MAX if the output is no terminal. */
 };
@@ -18,3 +22,9 @@ int print_wrapped(const char *line, int columns, int indent);
 
 /* Like print_wrapped(), in a row whose first @indent columns have been printed. */
 int print_continued(const char *line, int columns, int indent);
+
+/* Returns how many rows print_wrapped() would take. */
+int count_wrapped(const char *line, int columns, int indent);
+
+/* Returns @text, whose end is replaced by "..." if it does not fit. */
+struct text text_cut(const char *text, int columns);

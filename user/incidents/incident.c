@@ -131,6 +131,7 @@ static void full_members(struct codec *codec, void *object)
 	codec_count(codec, "other_seconds", &incident->other.seconds, REQUIRED);
 	codec_count(codec, "other_passed", &incident->other.passed, REQUIRED);
 	codec_count(codec, "other_refused", &incident->other.refused, REQUIRED);
+	codec_count(codec, "other_would_refuse", &incident->other.would_refuse, OMIT_IF_EMPTY);
 	codec_count(codec, "other_usual", &incident->other.usual, REQUIRED);
 	codec_array(codec, "changes", &incident->changes, &incident->change_count, change_members,
 		    REQUIRED);

@@ -54,7 +54,7 @@ struct tallies {
 
 /* The packets that are in no vector, during the seconds of attack. */
 struct other_traffic {
-	uint64_t seconds, passed, refused;
+	uint64_t seconds, passed, refused, would_refuse;
 	uint64_t usual; /* as many as calm seconds would have had, or 0 if that is not known */
 };
 

@@ -28,7 +28,7 @@ struct search {
 	struct selection all_now, all_calm;
 	struct selection now, calm; /* what is not yet part of a service */
 	double least_per_s;
-	double other_passed_per_s, other_refused_per_s, other_calm_per_s;
+	double other_passed_per_s, other_refused_per_s, other_observed_per_s, other_calm_per_s;
 	struct incident *out;
 };
 
@@ -57,7 +57,8 @@ static double treated_per_s(const struct selection *selection, enum treatment tr
 }
 
 /* One service can get several vectors at once: ACKs and RSTs, or queries and reflected replies. */
-static void split_service(struct signature *service, const struct search *search)
+static void split_service(struct signature *service, const struct selection *all_now,
+			  const struct selection *all_calm)
 {
 	const bool is_tcp = signature_value(service, FIELD_PROTO) == IPPROTO_TCP;
 	const enum field field = is_tcp ? FIELD_TCP_FLAGS : FIELD_SOURCE_PORT;
@@ -65,8 +66,8 @@ static void split_service(struct signature *service, const struct search *search
 	if (signature_find(service, field) || role_of(service) == ROLE_OPENS)
 		return;
 
-	CLEANUP(selection) struct selection now = select_fitting(&search->now, service);
-	CLEANUP(selection) struct selection calm = select_fitting(&search->calm, service);
+	CLEANUP(selection) struct selection now = select_fitting(all_now, service);
+	CLEANUP(selection) struct selection calm = select_fitting(all_calm, service);
 	const struct candidate part = commonest_in_excess(field, &now, &calm);
 
 	if (part.now_per_s - part.calm_per_s >= PART_SHARE * (now.per_s - calm.per_s) &&
@@ -266,11 +267,13 @@ static struct selection of_family(const struct selection *from, enum hg_family f
 static bool is_attack(const struct search *search, const struct selection *now,
 		      const struct selection *calm)
 {
-	if (now->count < LEAST_SAMPLES || now->per_s - calm->per_s < search->least_per_s)
+	const double exceeded_per_s = now->per_s - treated_per_s(now, TREATED_FREELY);
+
+	if (now->count < LEAST_SAMPLES)
 		return false;
-	if (search->stretch->has_surge && now->per_s >= 2 * calm->per_s)
-		return true;
-	return now->per_s - treated_per_s(now, TREATED_FREELY) >= LEAST_EXCEEDED_SHARE * now->per_s;
+	return exceeded_per_s >= fmax(search->least_per_s, LEAST_EXCEEDED_SHARE * now->per_s) ||
+	       (search->stretch->has_surge &&
+		now->per_s - calm->per_s >= fmax(search->least_per_s, calm->per_s));
 }
 
 static void add_other(struct search *search, const struct selection *now,
@@ -280,6 +283,7 @@ static void add_other(struct search *search, const struct selection *now,
 
 	search->other_passed_per_s += now->per_s - refused_per_s;
 	search->other_refused_per_s += refused_per_s;
+	search->other_observed_per_s += treated_per_s(now, TREATED_BUDGETED);
 	search->other_calm_per_s += calm->per_s;
 }
 
@@ -297,6 +301,26 @@ static void examine(struct search *search, const struct signature *service)
 		else
 			add_other(search, &its_now, &its_calm);
 	}
+}
+
+/* What is refused comes first. It counts even if calm traffic has its like, as under a wrong rule.
+ */
+static bool find_next_service(const struct search *search, struct signature *service)
+{
+	CLEANUP(selection) struct selection exceeded = { .traffic = search->now.traffic };
+	const struct selection nothing = { .traffic = search->calm.traffic };
+
+	for (size_t i = 0; i < search->now.count; i++)
+		if (search->now.samples[i]->treatment != TREATED_FREELY)
+			selection_add(&exceeded, search->now.samples[i]);
+	if (find_service(&exceeded, &nothing, search->least_per_s, service))
+		split_service(service, &exceeded, &nothing);
+	else if (search->stretch->has_surge &&
+		 find_service(&search->now, &search->calm, search->least_per_s, service))
+		split_service(service, &search->now, &search->calm);
+	else
+		return false;
+	return true;
 }
 
 void find_vectors(const struct stretch *stretch, const struct traffic *calm, struct incident *out)
@@ -323,12 +347,8 @@ void find_vectors(const struct stretch *stretch, const struct traffic *calm, str
 	search.least_per_s =
 		NEGLIGIBLE_SHARE *
 		fmax(exceeded_per_s, stretch->has_surge ? search.now.per_s - search.calm.per_s : 1);
-	for (size_t i = 0; i < MAX_SERVICES &&
-			   find_service(&search.now, &search.calm, search.least_per_s, &service);
-	     i++) {
-		split_service(&service, &search);
+	for (size_t i = 0; i < MAX_SERVICES && find_next_service(&search, &service); i++)
 		examine(&search, &service);
-	}
 	add_other(&search, &search.now, &search.calm);
 
 	const double other_share =
@@ -338,6 +358,7 @@ void find_vectors(const struct stretch *stretch, const struct traffic *calm, str
 		.seconds = llround(now.seconds),
 		.passed = llround(search.other_passed_per_s * now.seconds),
 		.refused = llround(search.other_refused_per_s * now.seconds),
+		.would_refuse = llround(search.other_observed_per_s * now.seconds),
 		.usual = llround(other_share * stretch->usual_per_s * now.seconds),
 	};
 }
@@ -352,5 +373,6 @@ void add_findings(struct incident *incident, const struct incident *findings)
 	incident->other.seconds += findings->other.seconds;
 	incident->other.passed += findings->other.passed;
 	incident->other.refused += findings->other.refused;
+	incident->other.would_refuse += findings->other.would_refuse;
 	incident->other.usual += findings->other.usual;
 }

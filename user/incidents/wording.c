@@ -132,21 +132,20 @@ char *say_other_traffic(const struct incident *incident)
 {
 	const struct other_traffic *other = &incident->other;
 	const double seconds = (double)MAX(other->seconds, 1);
+	const uint64_t all = other->passed + other->refused;
 
 	if (!other->seconds)
 		return xstrdup("Not known, since there are no samples.");
-	if (!other->passed && !other->refused && !other->usual)
+	if (!all && !other->usual)
 		return xstrdup("There was none outside the vectors.");
-	return xasprintf(
-		"%s packets/s outside the vectors passed%s; %s refused.",
-		text_scaled(ceil((double)other->passed / seconds)).s,
-		other->usual ? text_format(" (usually %s)",
-					   text_scaled(ceil((double)other->usual / seconds)).s)
-				       .s :
-			       "",
-		other->refused ?
-			text_format("%s were",
-				    percent_text(other->refused, other->refused + other->passed).s)
-				.s :
-			"none was");
+
+	const struct text usual =
+		text_format(" (usually %s)", text_scaled(ceil((double)other->usual / seconds)).s);
+
+	return xasprintf("%s packets/s outside the vectors%s; %s %s.",
+			 text_scaled(ceil((double)all / seconds)).s, other->usual ? usual.s : "",
+			 other->refused || other->would_refuse ?
+				 percent_text(other->refused + other->would_refuse, all).s :
+				 "none",
+			 other->would_refuse ? "would be refused" : "refused");
 }

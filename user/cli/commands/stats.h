@@ -5,4 +5,4 @@
 #include "base/json.h"
 
 /* Prints the result of stats_json() for people. */
-void render_stats(const json_t *stats);
+void render_stats(const json_t *whole);

@@ -13,10 +13,14 @@
 #define LABEL_WIDTH 10
 
 static int rows_printed;
+static bool is_rehearsal; /* Rows are counted, and not printed. */
 
 static void print_row(const char *row, int indent)
 {
-	rows_printed += print_wrapped(row, screen_of_output().columns, indent);
+	const int columns = screen_of_output().columns;
+
+	rows_printed += is_rehearsal ? count_wrapped(row, columns, indent) :
+				       print_wrapped(row, columns, indent);
 }
 
 static void print_line(const char *label, const char *text)
@@ -38,6 +42,8 @@ static void print_fleet(const struct explained_fleet *fleet)
 	const struct text shard = text_format(" in shard %" PRId64, fleet->shard.value);
 
 	rows_printed += 2;
+	if (is_rehearsal)
+		return;
 	render_sync_health("  fleet", &fleet->sync, fleet->shard.is_set ? shard.s : "", "");
 	if (fleet->tokens.is_set)
 		printf("%-10s %" PRId64 " %s, and about %" PRId64 " host%s refusing it\n",
@@ -99,7 +105,7 @@ static void print_rule(const struct explained_rule *rule)
 		print_limit(&rule->limit, rule->action);
 }
 
-static void print_explanation(const struct explanation *facts)
+static void print_facts(const struct explanation *facts)
 {
 	print_row(facts->answer, 0);
 	print_row("", 0);
@@ -123,13 +129,74 @@ static void print_explanation(const struct explanation *facts)
 	if (!facts->pause && !facts->allow && !facts->deny && !facts->ban && !facts->trust &&
 	    !facts->returning)
 		print_row("It is not allowed, denied, banned or trusted.", 0);
+}
+
+static void print_rule_briefly(const struct explained_rule *rule)
+{
+	CLEANUP(free)
+	char *tokens = explained_rule_has_limit(rule) && !rule->limit.needs ?
+			       explain_tokens(&rule->limit) :
+			       NULL;
+	CLEANUP(free)
+	char *row = xasprintf("rule %s: %s%s", rule->name,
+			      rule->always && !rule->banned && !rule->spared ? "always " : "",
+			      rule->spared ? "spares it" :
+			      rule->banned ? "has banned it" :
+			      rule->always ? rule->action :
+			      tokens	   ?:
+					     "it has several buckets");
+
+	print_row(text_cut(row, screen_of_output().columns).s, 0);
+}
+
+/* Only the rule of the answer is shown in full. The others get a row each, while @rows last. */
+static void print_rules_briefly(const struct explanation *facts, int rows)
+{
+	const struct explained_rule *deciding = NULL;
+	size_t left_out = 0;
+
+	for (size_t i = 0; facts->reason && i < facts->rule_count; i++)
+		if (!strcmp(facts->rules[i].name, facts->reason))
+			deciding = &facts->rules[i];
+	if (deciding)
+		print_rule(deciding);
+	print_row("", 0);
+	for (const struct explained_rule *rule = facts->rules;
+	     rule < facts->rules + facts->rule_count; rule++)
+		if (rule != deciding && rule->applies && rows_printed + 1 < rows)
+			print_rule_briefly(rule);
+		else
+			left_out += rule != deciding;
+	if (left_out)
+		print_row(text_format("and %zu more; add `| less` to see every rule in full",
+				      left_out)
+				  .s,
+			  0);
+	else
+		print_row("Add `| less` to see every rule in full.", 0);
+}
+
+static void print_in_full(const struct explanation *facts)
+{
+	print_facts(facts);
 	for (size_t i = 0; i < facts->rule_count; i++)
 		print_rule(&facts->rules[i]);
-	/* The answer must not be left scrolled off the screen. */
-	if (rows_printed >= screen_of_output().rows) {
-		print_row("", 0);
+}
+
+/* The answer comes first, so it must not scroll off the screen. */
+static void print_explanation(const struct explanation *facts)
+{
+	const int rows = screen_of_output().rows - PROMPT_ROWS;
+
+	is_rehearsal = true;
+	print_in_full(facts);
+	is_rehearsal = false;
+	if (TAKE(rows_printed, 0) <= rows)
+		return print_in_full(facts);
+	print_facts(facts);
+	print_rules_briefly(facts, rows);
+	if (rows_printed > rows)
 		print_row(facts->answer, 0);
-	}
 }
 
 static int explain(const struct invocation *invocation, struct error *err)

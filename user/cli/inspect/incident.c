@@ -11,13 +11,14 @@
 #include "base/log.h"
 #include "cli/client.h"
 #include "cli/command.h"
+#include "cli/terminal.h"
 #include "incidents/chart.h"
 #include "incidents/flowspec.h"
 #include "incidents/frames.h"
 #include "incidents/page.h"
 #include "incidents/wording.h"
 
-/* The rows of all sections add up to 23 at most, which leaves one for the prompt. */
+/* The rows of all sections add up to 22 at most, which leaves two for the prompt. */
 #define COLUMNS 80
 #define LABEL_COLUMNS 10
 #define TEXT_COLUMNS (COLUMNS - LABEL_COLUMNS)
@@ -30,14 +31,7 @@ DEFINE_CLEANUP(pcap_t *, pcap_close)
 /* Prints one row, and cuts off what does not fit. */
 static void print_row(const char *label, const char *text)
 {
-	int length = (int)strlen(text);
-	const bool is_cut = length > TEXT_COLUMNS;
-
-	if (is_cut)
-		length = TEXT_COLUMNS - (int)strlen("...");
-	while (is_cut && (text[length] & 0xc0) == 0x80)
-		length--; /* A character of several bytes stays whole. */
-	printf("%-*s%.*s%s\n", LABEL_COLUMNS, label, length, text, is_cut ? "..." : "");
+	printf("%-*s%s\n", LABEL_COLUMNS, label, text_cut(text, TEXT_COLUMNS).s);
 }
 
 static void print_chart(const struct incident *incident)
