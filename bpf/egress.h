@@ -16,6 +16,7 @@
 #define NTP_PORT 123
 
 #define SERVER_LASTS NOTE_MS(30000)
+#define ALONE_AFTER NOTE_MS(150)
 
 HG_INLINE __u64 key_of_outgoing(const struct hg_headers *headers)
 {
@@ -120,6 +121,25 @@ VERIFIED_ALONE int follow_quic(struct __sk_buff *skb, __u32 offset, __u64 flow)
 	return 0;
 }
 
+/*
+ * Some servers answer even junk, and that must not make a reflection a conversation. But a NAT may
+ * give a client an amplifier's port. Reflectors come in numbers, while such a client is alone.
+ */
+VERIFIED_ALONE int may_be_a_client(const struct hg_headers *headers, __u64 flow)
+{
+	if (!headers || !is_amplifier(headers->port) || headers->port == headers->source_port)
+		return true;
+	if (headers->port < WELL_KNOWN_PORTS)
+		return false;
+	if (read_note(NOTE_LAST_ANSWERED, headers->port, headers->source_port) ==
+	    (int)(flow & NOTE_VALUE_MASK))
+		return !is_noted(NOTE_ANSWERED_SINCE, headers->port, headers->source_port,
+				 ALONE_AFTER);
+	write_note(NOTE_LAST_ANSWERED, headers->port, headers->source_port, flow);
+	note(NOTE_ANSWERED_SINCE, headers->port, headers->source_port);
+	return false;
+}
+
 VERIFIED_ALONE int follow_datagram(struct __sk_buff *skb, const struct hg_headers *headers)
 {
 	if (!headers)
@@ -135,8 +155,7 @@ VERIFIED_ALONE int follow_datagram(struct __sk_buff *skb, const struct hg_header
 		return 0;
 	}
 	note_open_service(HG_BUDGET_UDP + headers->source_port);
-	/* Some servers answer even junk, and that must not make a reflection a conversation. */
-	if (!is_amplifier(headers->port) || headers->port == headers->source_port)
+	if (may_be_a_client(headers, flow))
 		keep_connection(flow, state == NO_CONNECTION ? HG_FLOW_ANSWERED : state);
 	return follow_quic(skb, payload_offset(headers), flow);
 }

@@ -181,19 +181,20 @@ VERIFIED_ALONE int came_back(const struct hg_headers *headers)
 	return sighting;
 }
 
-VERIFIED_ALONE int remember_served(const struct hg_headers *headers)
+/* An entry that is dated @age_s back ends sooner, and evicts none that would outlast it. */
+VERIFIED_ALONE int remember_served(const struct hg_headers *headers, __u32 age_s)
 {
 	const __u64 visit = headers ? key_of_visit(headers) : 0;
 	union hg_seen_line *line = seen_line(hg_came_back_line_of(visit, constants.sources));
-	const __u32 now_s = flow_time_s();
+	const __u32 served_s = hg_max(flow_time_s(), age_s + 1) - age_s;
 
-	if (!line || hg_timed_until_s(hg_timed_get(&line->came_back, visit)) >= now_s)
+	if (!line || hg_timed_until_s(hg_timed_get(&line->came_back, visit)) >= served_s)
 		return 0;
 #pragma unroll
 	for (int way = 0; way < HG_TIMED_WAYS; way++)
-		if (hg_timed_until_s(READ_ONCE(line->came_back.ways[way])) <= now_s)
+		if (hg_timed_until_s(READ_ONCE(line->came_back.ways[way])) <= served_s)
 			return hg_timed_try_put(&line->came_back,
-						hg_timed_entry(visit, SERVED_ONCE, now_s));
+						hg_timed_entry(visit, SERVED_ONCE, served_s));
 	return 0;
 }
 

@@ -27,6 +27,7 @@ enum note_kind {
 	NOTE_UNANSWERED, /* A SYN has passed. The value is the sequence number that follows it. */
 	NOTE_CHARGED,	 /* The flow has taken a token of `protect`. */
 	NOTE_FRAGMENTS,	 /* A known source sends fragments to this address. */
+	NOTE_STRAY,	 /* A segment of no connection has passed; see protect/one_way.h. */
 
 	/* This side has sent a number that no forger can know. */
 	NOTE_CHALLENGE = HG_NOTES_OF_CHALLENGES * 16,
@@ -40,6 +41,8 @@ enum note_kind {
 	NOTE_UNSEEN,  /* This local address has answered, and no packet was seen to leave. */
 	NOTE_SYN_ACK_OPTIONS,
 	NOTE_SYN_ACK_WINDOW,
+	NOTE_LAST_ANSWERED, /* The value names the last flow that was answered between two ports. */
+	NOTE_ANSWERED_SINCE,
 };
 
 HG_INLINE __u64 key_of_incoming(const struct hg_headers *headers)

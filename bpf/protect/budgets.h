@@ -52,6 +52,16 @@ HG_INLINE enum charged refuse_at(struct hg_protect *state, __u32 budget_id, __u6
 	return REFUSED;
 }
 
+/* Returns whether the idle services ask for more than their floors, and not just for two or three.
+ */
+HG_INLINE bool is_overrun(const struct hg_watch *watch, __u64 cost_ns, __u64 now_ns)
+{
+	return hg_is_within_epochs(watch->refused_epoch, epoch_of(now_ns), SHEDDING_EPOCHS) &&
+	       hg_max(watch->counts[HG_TALLY_REFUSED], watch->last_counts[HG_TALLY_REFUSED]) *
+			       cost_ns >=
+		       (IDLE_FLOORS - 1ULL) << HG_EPOCH_SHIFT;
+}
+
 /* Returns an enum charged. A packet costs @cost_ns, which is one second over the floor. */
 VERIFIED_ALONE int charge_budget(__u32 budget_id, __u64 cost_ns, __u64 now_ns)
 {
@@ -65,11 +75,11 @@ VERIFIED_ALONE int charge_budget(__u32 budget_id, __u64 cost_ns, __u64 now_ns)
 
 	if (owed_ns + cost_ns > PACE_BURST_NS)
 		return refuse_at(state, budget_id, now_ns);
+	pace_spend_ns(&budget->full_ns, now_ns, cost_ns);
 	if (budget_id < HG_BUDGET_IDLE_TCP && !is_recent(budget->used_at, now_ns)) {
 		const __u32 idle_id = idle_budget_of(budget_id);
 		__u64 *idle_full_ns = &budget_at(state, idle_id)->full_ns;
-		const bool is_shedding = hg_is_within_epochs(
-			watch_of(state, idle_id)->refused_epoch, epoch_of(now_ns), SHEDDING_EPOCHS);
+		const bool is_shedding = is_overrun(watch_of(state, idle_id), cost_ns, now_ns);
 		const __u64 idle_cost_ns = is_shedding ? cost_ns : cost_ns / IDLE_FLOORS;
 		const __u64 idle_owed_ns = debt_ns(idle_full_ns, now_ns);
 
@@ -78,7 +88,6 @@ VERIFIED_ALONE int charge_budget(__u32 budget_id, __u64 cost_ns, __u64 now_ns)
 		pace_spend_ns(idle_full_ns, now_ns, idle_cost_ns);
 		owed_ns = hg_max(owed_ns, idle_owed_ns * IDLE_FLOORS);
 	}
-	pace_spend_ns(&budget->full_ns, now_ns, cost_ns);
 	return owed_ns <= PACE_BURST_NS / 10 ? CHARGED_WHILE_CALM : CHARGED;
 }
 

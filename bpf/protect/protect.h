@@ -15,9 +15,12 @@
 #include "limit/decision.h"
 #include "match/ban_trust.h"
 #include "protect/budgets.h"
+#include "protect/one_way.h"
 
 /* A stack tells each sender that a port is closed about once a second. */
 #define UNREACHABLE_LASTS NOTE_MS(3000)
+
+#define BRIEFLY_SERVED_LASTS_S 130
 
 /* So many repeats in a second are aimed at one port, and are not a part of a scattered flood. */
 #define ONE_WAY_REPEATS 16
@@ -71,6 +74,21 @@ VERIFIED_ALONE int may_listen_silently(struct xdp_md *ctx, const struct hg_heade
 		       PACE_BURST_NS / 10 / IDLE_FLOORS;
 }
 
+/* A note that is over is erased, since its time would wrap and close the port again. */
+HG_INLINE bool was_told_unreachable(const struct hg_headers *headers)
+{
+	const __u64 attempt = key_of_attempt(&headers->source, &headers->destination, headers->port,
+					     headers->family);
+	const int noted = read_note(NOTE_UNREACHABLE, attempt, 0);
+
+	if (noted < 0)
+		return false;
+	if (((note_time() - noted) & NOTE_VALUE_MASK) <= UNREACHABLE_LASTS)
+		return true;
+	erase_note(NOTE_UNREACHABLE, attempt, 0);
+	return false;
+}
+
 /* Returns whether a packet from a known source is of use to anybody here. */
 VERIFIED_ALONE int finds_a_service(struct xdp_md *ctx, const struct hg_headers *headers,
 				   __u64 now_ns)
@@ -88,10 +106,7 @@ VERIFIED_ALONE int finds_a_service(struct xdp_md *ctx, const struct hg_headers *
 	if (is_amplifier(headers->source_port) &&
 	    find_connection(key_of_incoming(headers)) == NO_CONNECTION)
 		return false;
-	if (is_noted(NOTE_UNREACHABLE,
-		     key_of_attempt(&headers->source, &headers->destination, headers->port,
-				    headers->family),
-		     0, UNREACHABLE_LASTS) ||
+	if (was_told_unreachable(headers) ||
 	    (!is_open && !may_listen_silently(ctx, headers, now_ns)))
 		return false;
 	mark(&budget->open_at, now_ns);
@@ -99,13 +114,18 @@ VERIFIED_ALONE int finds_a_service(struct xdp_md *ctx, const struct hg_headers *
 	return true;
 }
 
-/* A SYN or a datagram that was served while all was calm makes its source known for an hour. */
+/*
+ * A SYN or a datagram that was served while all was calm makes its source known for an hour. At
+ * other times a datagram does so briefly, since a sender that only reports would never retry.
+ */
 HG_INLINE void note_admission(const struct hg_headers *headers, enum charged charged)
 {
 	if (has_ports(headers))
 		note(NOTE_CHARGED, key_of_incoming(headers), 0);
 	if (charged == CHARGED_WHILE_CALM)
-		remember_served(headers);
+		remember_served(headers, 0);
+	else if (!repeats_its_ports(headers))
+		remember_served(headers, CAME_BACK_LASTS_S - BRIEFLY_SERVED_LASTS_S);
 }
 
 /* Takes a SYN, a datagram or a packet of another protocol, which has no proof. */
@@ -127,7 +147,7 @@ VERIFIED_ALONE int sheds_newcomer(struct xdp_md *ctx, struct packet *packet, __u
 		if (sighting == SIGHTING_REPEAT)
 			count_at(service, HG_TALLY_RETRIED, now_ns);
 		if (sighting == SIGHTING_SERVED)
-			remember_served(headers);
+			remember_served(headers, 0);
 		count_at(service, HG_TALLY_PASSED, now_ns);
 		return false;
 	}
@@ -194,8 +214,12 @@ VERIFIED_ALONE int sheds(struct xdp_md *ctx, struct packet *packet)
 	 */
 	if (is_orphan)
 		return !policy->tunnel_count && sheds_stray(packet, policy->floor_cost_ns);
-	if (may_be_connected(headers))
-		return !is_blind_at(headers) && sheds_stray(packet, policy->floor_cost_ns);
+	if (may_be_connected(headers)) {
+		if (!is_blind_at(headers) && sheds_stray(packet, policy->floor_cost_ns))
+			return true;
+		follow_stray(ctx, headers);
+		return false;
+	}
 	if (is_datagram(headers) && may_answer_an_unseen_request(headers))
 		return false;
 	return sheds_newcomer(ctx, packet, policy->floor_cost_ns);

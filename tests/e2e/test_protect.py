@@ -204,6 +204,63 @@ def test_heavy_real_senders_lose_nothing(replay, version):
     assert not capture.run(replay).refused
 
 
+@both_versions
+@pytest.mark.parametrize("payload, acknowledged", [(bytes(600), 0), (b"", 2896)], ids=["down", "up"])
+def test_a_router_that_sees_one_direction_of_a_connection_passes_it(replay, version, payload,
+                                                                    acknowledged):
+    capture, rng = Capture(version), random.Random(2)
+    capture.connect(0, None, capture.stranger())
+    for number in range(20 * FLOOR * 2):
+        at_s = 1 + number / (20 * FLOOR)
+        capture.add(at_s, "real", tcp(
+            SOURCE[version], 50000, ACK, source_port=443, payload=payload,
+            sequence=(number * len(payload) - 1000) % 2**32, acknowledged=number * acknowledged))
+        capture.add(at_s + 0.1, "junk", tcp(
+            SOURCE[version], 443, ACK, payload=payload, sequence=rng.getrandbits(32)))
+    capture.run(replay)
+    assert not capture.refused["real"] and capture.passed("junk") <= 4 * FLOOR
+
+
+def test_senders_that_report_seldom_and_never_retry_become_known(replay):
+    capture = Capture()
+    capture.add(0, None, udp(SOURCE[4]))
+    devices = [capture.stranger() for _ in range(2 * FLOOR * 10)]
+    for number, source in enumerate(devices * 5):
+        capture.add(4000 + number / (2 * FLOOR), "report", udp(source, 514))
+    assert max(capture.run(replay, RULES | {"sources": 16384}).refused["report"]) < 4020
+
+
+def test_a_port_that_was_closed_hours_ago_stays_open(replay):
+    capture, datagram = Capture(), udp(SOURCE[4], 514)
+    wrap_s = 2**44 / SECOND
+    capture.add(0, None, datagram, icmp(capture.edge, 3, 3, to=SOURCE[4], payload=datagram[14:]))
+    capture.stream("closed", lambda c: datagram, 10 * FLOOR, 0, 1)
+    capture.stream("syslog", lambda c: datagram, 10 * FLOOR, wrap_s - 1, wrap_s + 2)
+    capture.run(replay)
+    assert capture.refused["closed"] and not capture.refused["syslog"]
+
+
+def test_a_flood_that_narrows_to_one_idle_service_frees_the_others(replay):
+    capture = Capture()
+    capture.stream("flood", FLOODS["syn-any-port"], FLOOD_PER_S, 0, 1)
+    capture.stream("flood", FLOODS["syn"], FLOOD_PER_S, 1, 6)
+    for number in range(10):
+        capture.connect(4 + number / 7, "other", capture.stranger(), 8000 + number)
+    assert not capture.run(replay).refused["other"]
+
+
+def test_a_client_may_have_an_amplifiers_port_but_answered_reflectors_are_shed(replay):
+    capture, port = Capture(), 37810
+    capture.add(0, "vpn", udp(SOURCE[4], 51820, source_port=port))
+    capture.stream("vpn", lambda c: udp(SOURCE[4], 51820, source_port=port), 10 * FLOOR, 0.2, 2)
+    capture.stream(None, lambda c: udp(c.edge, port, source_port=51820, to=SOURCE[4]), 50, 0, 2)
+    for number in range(FLOOD_PER_S * 2):
+        at_s, source = 3 + number / FLOOD_PER_S, reflector(capture)
+        capture.add(at_s, "flood", udp(source, 51820, source_port=port))
+        capture.add(at_s, None, udp(capture.edge, port, source_port=51820, to=source))
+    assert not capture.run(replay).refused["vpn"] and capture.passed("flood") <= 5 * FLOOR
+
+
 @pytest.mark.parametrize("keys", [
     {"allow": "0.0.0.0/0"}, {"rules": [{"name": "a", "match": {"ports": 443}, "always": "pass"}]},
     {"protect": {"mode": "observe", "floor": "50/s"}}, {"observe": "on"}, {"protect": "off"}])
