@@ -290,8 +290,8 @@ def bgp(visit):
     return [visit.eventually(lambda: "peer: State changed to up" in listener.log)]
 
 
-def _fetch_all(visit, sources, seconds, port=443, expected=b"hello"):
-    """Opens a connection from each of `sources`, evenly over `seconds`.
+def _fetch_all(visit, connections, seconds, port=443, expected=b"hello"):
+    """Connects each of some bound sockets, evenly over `seconds`.
 
     To save the CPUs they speak no TLS, which nginx is set to allow.
     """
@@ -312,13 +312,10 @@ def _fetch_all(visit, sources, seconds, port=443, expected=b"hello"):
         attempts, due_s = [], time.monotonic()
         for connection in connections:
             attempts.append(asyncio.create_task(attempt(connection)))
-            due_s += seconds / len(sources)
+            due_s += seconds / len(connections)
             await asyncio.sleep(due_s - time.monotonic())
         return await asyncio.gather(*attempts)
 
-    connections = [visit.socket(source) for source in sources]
-    if visit.source_ports is not None:
-        visit.source_ports += [connection.getsockname()[1] for connection in connections]
     return asyncio.run(arrive())
 
 
@@ -326,44 +323,51 @@ def _fetch_all(visit, sources, seconds, port=443, expected=b"hello"):
 def crowd(visit):
     """300 users behind one address connect within 3 s; fewer if its limit allows fewer."""
     source = visit.new_source()
+    connections = [visit.socket(source) for _ in range(visit.crowd_users)]
     yield
-    return _fetch_all(visit, [source] * visit.crowd_users, CROWD_S)
+    return _fetch_all(visit, connections, CROWD_S)
 
 
 @client(flood="rush")
 def newcomers(visit):
     """With both IP versions, 2,000 real first-time visitors a second."""
-    sources = [visit.new_source() for _ in range(2000)]
+    connections = [visit.socket(visit.new_source()) for _ in range(2000)]
     yield
-    return _fetch_all(visit, sources, 2)
+    return _fetch_all(visit, connections, 2)
 
 
-def _as_victim(visit):
-    visit.sources, visit.source_ports = [VICTIM[visit.version]], []
-    return visit.sources
+def _victim_sockets(visit, count):
+    """Three clients share the address. All bind before any closes, so their ports differ."""
+    visit.sources = [VICTIM[visit.version]]
+    sockets = [visit.socket(*visit.sources) for _ in range(count)]
+    visit.source_ports = [each.getsockname()[1] for each in sockets]
+    return sockets
 
 
 @client(flood="own", judged=False)
 def victim(visit):
     """The forged address itself, on the flooded port. The flood has spent its budget."""
     visit.patience_s = 4
+    connections = _victim_sockets(visit, 10)
     yield
-    return _fetch_all(visit, _as_victim(visit) * 10, 2)
+    return _fetch_all(visit, connections, 2)
 
 
 @client(flood="own")
 def victim_22(visit):
     """The forged address, on another port."""
+    connections = _victim_sockets(visit, 5)
     yield
     time.sleep(1.5)
-    return _fetch_all(visit, _as_victim(visit) * 5, 0.5, port=22, expected=b"SSH-2.0")
+    return _fetch_all(visit, connections, 0.5, port=22, expected=b"SSH-2.0")
 
 
 @client(flood="own")
 def victim_after(visit):
     """The forged address, on the flooded port, a second after the flood."""
     visit.is_first_time = False
+    connections = _victim_sockets(visit, 5)
     yield
     yield
     time.sleep(1)
-    return _fetch_all(visit, _as_victim(visit) * 5, 0.3)
+    return _fetch_all(visit, connections, 0.3)
