@@ -152,6 +152,7 @@ VERIFIED_ALONE int follow_datagram(struct __sk_buff *skb, const struct hg_header
 		return keep_connection(flow, state);
 	if (!is_reply(headers, flow)) {
 		note(NOTE_REQUEST, flow, 0);
+		expect_fragments(&headers->destination, &headers->source, headers);
 		return 0;
 	}
 	note_open_service(HG_BUDGET_UDP + headers->source_port);

@@ -26,7 +26,7 @@ enum note_kind {
 	NOTE_SENDERS_ID, /* Its sender already knew this QUIC connection ID. */
 	NOTE_UNANSWERED, /* A SYN has passed. The value is the sequence number that follows it. */
 	NOTE_CHARGED,	 /* The flow has taken a token of `protect`. */
-	NOTE_FRAGMENTS,	 /* A known source sends fragments to this address. */
+	NOTE_FRAGMENTS,	 /* A known source may send fragments to this address. */
 	NOTE_STRAY,	 /* A segment of no connection has passed; see protect/one_way.h. */
 
 	/* This side has sent a number that no forger can know. */
@@ -120,6 +120,16 @@ HG_INLINE bool is_noted(enum note_kind kind, __u64 subject, __u64 detail, __u32 
 	const int noted = read_note(kind, subject, detail);
 
 	return noted >= 0 && ((note_time() - noted) & NOTE_VALUE_MASK) <= within;
+}
+
+/* Lets the later fragments from @remote to @local overtake their first ones. */
+HG_INLINE void expect_fragments(const union hg_address *remote, const union hg_address *local,
+				const struct hg_headers *headers)
+{
+	note(NOTE_FRAGMENTS,
+	     hg_flow_key(&globals.seed, (struct hg_flow){ remote, local, 0, 0, headers->family,
+							  headers->protocol }),
+	     0);
 }
 
 /* XDP can interrupt the egress program on the same CPU, so this counter is atomic. */

@@ -232,11 +232,7 @@ HG_INLINE void note_fragmenting(const struct packet *packet)
 
 	if (packet->cache.proof > PROOF_NONE ||
 	    (packet->cache.sighting >= SIGHTING_EARLY && !is_amplifier(headers->source_port)))
-		note(NOTE_FRAGMENTS,
-		     hg_flow_key(&globals.seed,
-				 (struct hg_flow){ &headers->source, &headers->destination, 0, 0,
-						   headers->family, headers->protocol }),
-		     0);
+		expect_fragments(&headers->source, &headers->destination, headers);
 }
 
 HG_INLINE bool is_exempted(const struct hg_policy *policy, struct decision decision)

@@ -123,7 +123,8 @@ def regulars(capture):
             capture.ask(at_s, "regular", resolver)
         port = capture.port()
         capture.add(604, None, udp(capture.edge, 53, source_port=port, to=resolver))
-        capture.add(604.1, "regular", *fragments(resolver, port, source_port=53, size=3000))
+        answer = fragments(resolver, port, source_port=53, size=3000)
+        capture.add(604.1, "regular", *(reversed(answer) if number % 2 else answer))
 
 
 @pytest.mark.parametrize("name, version", [
@@ -205,7 +206,8 @@ def test_heavy_real_senders_lose_nothing(replay, version):
 
 
 @both_versions
-@pytest.mark.parametrize("payload, acknowledged", [(bytes(600), 0), (b"", 2896)], ids=["down", "up"])
+@pytest.mark.parametrize("payload, acknowledged", [(bytes(600), 0), (b"", 2896)],
+                         ids=["down", "up"])
 def test_a_router_that_sees_one_direction_of_a_connection_passes_it(replay, version, payload,
                                                                     acknowledged):
     capture, rng = Capture(version), random.Random(2)
