@@ -5,7 +5,7 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "store/sqlite.h"
+#include "base/database.h"
 
 #define VERSION 2
 #define FIRST_VERSION_WITH_INCIDENTS 2
@@ -45,15 +45,10 @@ static int fail_db(sqlite3 *db, const char *path, struct error *err)
 /* Returns the file's version, which is 0 if it is empty. */
 static int open_db(const char *path, sqlite3 **db, struct error *err)
 {
-	CLEANUP(sqlite3_finalize) sqlite3_stmt *pragma = NULL;
+	int version = 0;
 
-	if (sqlite3_open(path, db) || sqlite3_busy_timeout(*db, LOCK_WAIT_MS) ||
-	    sqlite3_prepare_v2(*db, "PRAGMA user_version", -1, &pragma, NULL) ||
-	    sqlite3_step(pragma) != SQLITE_ROW)
+	if (database_open(path, LOCK_WAIT_MS, db, &version))
 		return fail_db(*db, path, err);
-
-	const int version = sqlite3_column_int(pragma, 0);
-
 	if (version < 0 || version > VERSION)
 		return fail(
 			err, EPROTO,

@@ -20,7 +20,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "status/status.h"
-#include "store/sqlite.h"
+#include "base/database.h"
 
 /*
  * A call fails with -EAGAIN if the cause may soon pass, as when a backup has locked the file. The

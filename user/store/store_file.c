@@ -118,18 +118,16 @@ static sqlite3 *migrated_copy(const struct store_file *file, int version)
 	return copy.db;
 }
 
-static int read_version(const struct store_file *file, int *version, struct error *err)
+static int open_database(struct store_file *file, int lock_wait_ms, int *version, struct error *err)
 {
-	struct text answer;
-	int rc = store_file_query_value(file, "PRAGMA user_version", &answer, err);
-
-	*version = rc ? 0 : (int)strtol(answer.s, NULL, 10);
+	if (database_open(file->path, lock_wait_ms, &file->db, version))
+		return store_file_fail(file, err);
 	if (*version > STORE_VERSION)
 		return fail(
 			err, EPROTO,
 			"the store %s has version %d, from a newer headgate, and is left untouched: its bans do not apply, and no new ones can be kept; upgrade, or move it away and restart",
 			file->path, *version);
-	return rc;
+	return 0;
 }
 
 static int check_integrity(const struct store_file *file, int version, struct error *err)
@@ -147,11 +145,7 @@ void store_file_open(struct store_file *file, int lock_wait_ms, bool accept_read
 	struct error *err = &file->problem;
 	int version = 0, rc = make_folders(file->folder, 0700, err);
 
-	if (!rc && sqlite3_open(file->path, &file->db))
-		rc = store_file_fail(file, err);
-	if (!rc)
-		sqlite3_busy_timeout(file->db, lock_wait_ms);
-	rc = rc ?: read_version(file, &version, err);
+	rc = rc ?: open_database(file, lock_wait_ms, &version, err);
 	if (!rc && sqlite3_db_readonly(file->db, "main")) {
 		file->rc = fail(
 			err, EROFS,

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "store/sqlite.h"
+#include "base/database.h"
 
 #define STORE_LOCK_WAIT_MS 20 /* on the event loop */
 

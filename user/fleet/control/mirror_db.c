@@ -2,13 +2,11 @@
 /* The schema of fleet.db, and its prepared statements. */
 #include "fleet/control/mirror_db.h"
 
-#include "base/memory.h"
+#include "base/database.h"
 
 #define FORMAT_VERSION 1
 #define COLUMNS "name, text, version, expires_ms, keep_ms, confirmed_in"
 #define AFTER_EVERY_NAME "\xff" /* no UTF-8 name has this byte */
-
-DEFINE_CLEANUP(sqlite3_stmt *, sqlite3_finalize)
 
 /*
  * Commits are not synced to disk, because what a power cut loses here is still in Redis or on other
@@ -60,25 +58,15 @@ static int run(sqlite3_stmt *statement)
 	return sqlite3_reset(statement);
 }
 
-static int read_version(struct mirror_db *db, int *out)
-{
-	CLEANUP(sqlite3_finalize) sqlite3_stmt *query = NULL;
-	int rc = sqlite3_prepare_v2(db->sqlite, "PRAGMA user_version", -1, &query, NULL);
-
-	if (rc || sqlite3_step(query) != SQLITE_ROW)
-		return rc ?: sqlite3_reset(query);
-	*out = sqlite3_column_int(query, 0);
-	return *out > FORMAT_VERSION ? MIRROR_DB_NEWER : 0;
-}
-
 /* An up-to-date file is not written to, so its entries can be read even if the disk is full. */
 int mirror_db_open(struct mirror_db *db, const char *path)
 {
 	int version = 0;
-	int rc = sqlite3_open(path, &db->sqlite);
+	int rc = database_open(path, 0, &db->sqlite, &version);
 
+	if (version > FORMAT_VERSION)
+		rc = MIRROR_DB_NEWER;
 	rc = rc ?: execute(db, "PRAGMA locking_mode = EXCLUSIVE");
-	rc = rc ?: read_version(db, &version);
 	rc = rc ?: execute(db, schema);
 	if (!rc && version != FORMAT_VERSION)
 		rc = execute(db, "PRAGMA user_version = 1");
