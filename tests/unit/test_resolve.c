@@ -124,10 +124,15 @@ static void restart(struct host *host)
 	amendments_forget_ended(&host->amendments, now_ns);
 	assert_int_equal(amendments_file_save(&file, &host->amendments, &err), 0);
 	free(take_pointer(file.written));
-	cleanup_amendments(&host->amendments);
+
+	CLEANUP(amendments) struct amendments old = host->amendments;
+
 	host->amendments = amendments_file_load(&file);
 	free(file.written);
 	reconcile(host);
+	assert_int_equal(host->amendments.count, old.count);
+	for (size_t i = 0; i < old.count; i++)
+		assert_int_equal(host->amendments.items[i].outcome.fate, old.items[i].outcome.fate);
 	assert_same_rules("a restart", before, host->in_force);
 	read_fleet(&host->amendments, BASELINE_ISSUERS);
 	reconcile(host);

@@ -36,7 +36,10 @@ struct outcome {
 	char *cause; /* NULL if it is in force, expired or lifted */
 };
 
-/* A setting is superseded once its rule no longer has the value that the setting replaced. */
+/*
+ * A setting is superseded once its rule no longer has the value that the setting replaced. These
+ * numbers are in amendments.json, so they must not change.
+ */
 enum baseline {
 	BASELINE_OPEN,	  /* That value is still to be taken from this host's rule. */
 	BASELINE_ISSUERS, /* It is the issuer's, since this host was not listening at the time. */

@@ -32,7 +32,7 @@ struct reconciler_hooks {
 	bool (*commit)(void *context, uint64_t undone);
 };
 
-/* Only reconciler.c writes this, once it has started. Anybody on the event loop may read it. */
+/* Only reconciler.c writes this, once it has opened. Anybody on the event loop may read it. */
 struct reconciler {
 	/* The owner sets these before reconciler_open(). */
 	struct event_base *events;

@@ -76,6 +76,20 @@ static bool is_fault(const struct amendment *amendment)
 	       !(fate == FATE_NO_RULE && amendment->baseline == BASELINE_ISSUERS);
 }
 
+static struct error command_that_lifts(const struct amendment *amendment)
+{
+	const struct setting *setting = &amendment->setting;
+	struct error words;
+
+	if (amendment_is_rule(amendment))
+		error_set(&words, "rule remove %s", setting->rule);
+	else
+		error_set(&words, "unset %s %s%s%s", setting->rule, setting->key,
+			  setting->has_from ? " --from " : "",
+			  setting->has_from ? prefix_text(&setting->from).s : "");
+	return words;
+}
+
 static void report_fate(const struct amendment *amendment, struct status *status)
 {
 	const struct setting *setting = &amendment->setting;
@@ -95,13 +109,12 @@ static void report_fate(const struct amendment *amendment, struct status *status
 	};
 	if (is_fault(amendment))
 		status_problem(status, "%s is not in force: %s", name.text, outcome->cause);
-	else if (amendment->fleet && outcome->fate != FATE_SHADOWED &&
-		 amendment->expires_unix_ns > unix_ns())
+	else if (amendment->fleet && amendment->expires_unix_ns > unix_ns() &&
+		 (amendment->has_ended || outcome->fate == FATE_NO_RULE))
 		status_warning(
 			status,
-			"%s is not in force here: %s; if no host needs it, `headgate %s %s --fleet` lifts it",
-			name.text, outcome->cause,
-			amendment_is_rule(amendment) ? "rule remove" : "unset", setting->rule);
+			"%s is not in force here: %s; if no host needs it, `headgate %s --fleet` lifts it",
+			name.text, outcome->cause, command_that_lifts(amendment).text);
 }
 
 void report_status(const struct reconciler *reconciler, struct status *status)

@@ -169,7 +169,7 @@ static void render_fates(const struct status *status)
 		if (item->key)
 			printf(" %s=%s%s%s", item->key, item->value ?: "",
 			       item->from ? " from " : "", item->from ?: "");
-		printf(": %s\n", item->cause);
+		printf(": %s%s\n", item->cause, item->ended ? ", so it has ended" : "");
 	}
 }
 
