@@ -9,7 +9,7 @@ import pytest
 from harness.bans import CHANGED, UNCHANGED, listed, passing
 from harness.capture import SECOND
 from harness.packets import udp
-from harness.process import FIRST_RELEASE, run, wait_until
+from harness.process import RELEASED, run, wait_until
 
 A, B = "192.0.2.1", "2001:db8:1::1"
 
@@ -185,11 +185,11 @@ def start(fleet, host, rules, **keys):
 
 
 @pytest.mark.unsanitized
-def test_bans_reach_the_fleet_and_an_old_host_gets_only_whole_ones(fleet):
+def test_bans_reach_the_fleet_and_a_host_without_the_rules_gets_only_whole_ones(fleet):
     rules = [rule(scope="fleet", blocks="rule"),
              {**rule(scope="fleet"), "name": "whole", "match": {"ports": 8}},
              {**rule(), "name": "local", "match": {"ports": 6}}]
-    fleet.hosts[2].program = FIRST_RELEASE
+    fleet.hosts[2].program = RELEASED
     start(fleet, 0, rules)
     start(fleet, 1, rules, allow="192.0.2.4")
     start(fleet, 2, [])
