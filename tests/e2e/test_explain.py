@@ -161,7 +161,8 @@ def test_addresses_as_people_paste_them(running):
 def test_a_drop_of_one_port_is_in_the_answer(headgate):
     headgate.start("rules: [{name: no-ssh, match: {proto: tcp, ports: 22}, always: drop}]")
     assert headgate.json("explain", "192.0.2.1")["answer"].startswith(
-        "192.0.2.1 is dropped by rule no-ssh, where it matches {proto: tcp, ports: [22]}. Its other")
+        "192.0.2.1 is dropped by rule no-ssh, where it matches {proto: tcp, ports: [22]}. "
+        "Its other")
     assert headgate.json("explain", "192.0.2.1", "--port", 22)["verdict"] == "drop"
     assert "dropped" not in headgate.json("explain", "192.0.2.1", "--port", 443)["answer"]
 
@@ -169,7 +170,8 @@ def test_a_drop_of_one_port_is_in_the_answer(headgate):
 def test_stats_and_explain_fit_a_screen_with_the_answer_on_it(headgate, link):
     headgate.start({"rules": [{"name": f"port-{port}-" + "x" * 40, "rate": "1/day", "burst": 1,
                                "match": {"proto": "udp", "ports": port}} for port in range(1, 41)]})
-    link.deliver([udp("192.0.2.1", 33)] * 99 + [udp("192.0.2.2", port) for port in range(1, 41)] * 2)
+    link.deliver([udp("192.0.2.2", port) for port in range(1, 41)] * 2)
+    link.deliver([udp("192.0.2.1", 33)] * 99)
     stats, explanation = (Terminal(headgate, *command).wait_for("exit 0").splitlines()
                           for command in (["stats"], ["explain", "192.0.2.1"]))
     assert " packets: " in stats[0] and sum("port-33-" in line for line in stats) == 2

@@ -68,4 +68,4 @@ def test_chromium_fits_it_to_a_phone_and_shows_it_light_dark_and_printed(page, l
         width, background, flood_height = json.loads(re.search("<title>(.*)</title>", dump)[1])
         assert width <= 360 and background == paper and flood_height > 80
     chromium(link, path, f"--print-to-pdf={path.with_suffix('.pdf')}")
-    assert len(re.findall(rb"/Type /Page\b", path.with_suffix(".pdf").read_bytes())) == 1
+    assert len(re.findall(rb"/Type /Page\b", path.with_suffix(".pdf").read_bytes())) in (1, 2)

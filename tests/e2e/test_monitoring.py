@@ -22,7 +22,8 @@ PASSED, DROPPED = (f'headgate_packets_total{{verdict="{word}"}}' for word in ("p
 # plus sign grows by that much each minute.
 CASES = {
     "NotifyFailing": {"headgate_notify_failing": ("0", "1")},
-    "ProtectBackedOff": {'headgate_protect_service{service="udp/53",state="backed-off"}': ("0", "1")},
+    "ProtectBackedOff": {
+        'headgate_protect_service{service="udp/53",state="backed-off"}': ("0", "1")},
     "ProtectShedding": {'headgate_protect_service{service="udp/53",state="shedding"}': ("0", "1")},
     "Detached": {'headgate_attached{interface="eth0",mode="native"}': ("1", "0")},
     "MostlyMalformed": {'headgate_mostly_malformed{interface="eth0"}': ("0", "1"),

@@ -38,7 +38,7 @@ def test_the_start_growth_and_end_are_posted_and_followed_once_each(headgate, li
     assert list(map(json.loads, follower.log.splitlines())) == receiver.messages
     assert receiver.messages[-1]["incident"] == listed(headgate)[0]
     assert receiver.messages[0]["text"].startswith(f"Incident {incident['id']} on ")
-    assert f"started: forged SYNs to {EDGE[4]}:443, at " in receiver.messages[0]["text"]
+    assert f"started: forged SYNs to {EDGE[4]}:443, at least " in receiver.messages[0]["text"]
     assert receiver.attempts[0][1] == f"/{SECRET}" and SECRET not in log
 
 
@@ -74,6 +74,11 @@ def test_a_receiver_that_hangs_or_fails_stalls_nothing_and_is_tried_again(headga
 def test_no_error_quotes_the_url(headgate, notify):
     result = headgate.cli("check", "-c", headgate.write({**PROTECT, "notify": notify}), status=1)
     assert "notify takes" in result.stderr and SECRET not in result.stderr
+
+
+def test_no_syntax_error_quotes_the_url(headgate):
+    result = headgate.cli("check", "-c", headgate.write(f"notify: {{url: {URL}[1]}}"), status=1)
+    assert "not valid YAML" in result.stderr and SECRET not in result.stderr
 
 
 def test_config_and_the_log_hide_the_url(headgate):

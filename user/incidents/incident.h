@@ -108,6 +108,11 @@ static inline struct load moment_arrivals(const struct moment *moment)
 			      moment->passed.bits + moment->refused.bits };
 }
 
+static inline bool incident_is_observed(const struct incident *incident)
+{
+	return incident->would_refuse > incident->refused;
+}
+
 json_t *incident_encode(const struct incident *incident, enum incident_detail detail);
 
 /* Fills a zeroed @incident from any level of detail. The caller frees it even if this fails. */

@@ -41,11 +41,6 @@ static const char *host_of(const struct incident *incident)
 	return incident->hosts.count ? incident->hosts.items[0] : "";
 }
 
-static bool is_observed(const struct incident *incident)
-{
-	return incident->would_refuse > incident->refused;
-}
-
 static void print_head(FILE *out, const struct incident *incident)
 {
 	fputs("<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
@@ -70,8 +65,6 @@ static void print_figure(FILE *out, const char *name, struct text value)
 static void print_summary(FILE *out, const struct incident *incident)
 {
 	CLEANUP(free) char *summary = say_summary(incident);
-	const uint64_t refused =
-		incident->refused + (is_observed(incident) ? incident->would_refuse : 0);
 
 	print_text(out, "<header>\n<p class=\"faint\">Incident ", incident->id, " ");
 	fprintf(out, "<span class=\"state %1$s\">%1$s</span></p>\n",
@@ -88,9 +81,8 @@ static void print_summary(FILE *out, const struct incident *incident)
 		     incident->pulses > 1 ? text_format("%s in %" PRIu64 " pulses",
 							length_text(incident).s, incident->pulses) :
 					    length_text(incident));
-	print_figure(out, is_observed(incident) ? "Would be refused" : "Refused",
-		     text_format("%s of %s", percent_text(refused, incident->packets).s,
-				 text_scaled((double)incident->packets).s));
+	print_figure(out, incident_is_observed(incident) ? "Would be refused" : "Refused",
+		     refused_share_text(incident));
 	fputs("</dl>\n</header>\n", out);
 }
 
@@ -178,6 +170,8 @@ static void print_legend(FILE *out, const struct incident *incident, const struc
 		fputs("<span><i class=\"observed\"></i>Would be refused</span>", out);
 	if (incident->refused)
 		fputs("<span><i class=\"refused\"></i>Refused</span>", out);
+	if (incident->change_count)
+		fputs("<span><span class=\"number\">1</span> Change</span>", out);
 	if (has_gap)
 		fputs("<span><i class=\"unknown\"></i>Not recorded</span>", out);
 }
@@ -221,7 +215,7 @@ static void print_chart(FILE *out, const struct incident *incident, enum measure
 
 static void print_vectors(FILE *out, const struct incident *incident)
 {
-	const bool observed = is_observed(incident);
+	const bool observed = incident_is_observed(incident);
 
 	if (!incident->vector_count)
 		return;
@@ -242,6 +236,31 @@ static void print_vectors(FILE *out, const struct incident *incident)
 				.s);
 	}
 	fputs("</table>\n</section>\n", out);
+}
+
+static struct text other_rate_text(uint64_t packets, const struct other_traffic *other)
+{
+	return text_scaled(ceil((double)packets / (double)other->seconds));
+}
+
+static void print_other_traffic(FILE *out, const struct other_traffic *other)
+{
+	const uint64_t all = other->passed + other->refused;
+
+	if (!other->seconds || (!all && !other->usual))
+		return;
+	fprintf(out,
+		"<section>\n<h2>How other traffic fared</h2>\n<p>During the attack, <b>%s packets/s</b> passed outside these vectors",
+		other_rate_text(other->passed, other).s);
+	if (other->usual)
+		fprintf(out, ", against %s before it", other_rate_text(other->usual, other).s);
+	fprintf(out, ". <b>%s</b> of that traffic %s refused.</p>\n",
+		other->refused || other->would_refuse ?
+			percent_text(other->refused + other->would_refuse, all).s :
+			"None",
+		other->would_refuse ? "would have been" : "was");
+	fputs("<p class=\"faint\">A real packet of the same kind as a vector, and to the same target, is counted with that vector.</p>\n</section>\n",
+	      out);
 }
 
 static void print_tallies(FILE *out, const char *title, const char *column,
@@ -303,20 +322,17 @@ static void print_upstream_rules(FILE *out, const struct incident *incident)
 
 void page_print(FILE *out, const struct incident *incident)
 {
-	CLEANUP(free) char *other = say_other_traffic(incident);
-
 	print_head(out, incident);
 	fputs("<body>\n", out);
 	print_summary(out, incident);
 	if (incident->moment_count) {
-		fputs("<section>\n<h2>Timeline</h2>\n", out);
+		fputs("<section>\n<h2>Timeline (UTC)</h2>\n", out);
 		print_chart(out, incident, MEASURE_PACKETS);
 		print_chart(out, incident, MEASURE_BITS);
 		fputs("</section>\n", out);
 	}
 	print_vectors(out, incident);
-	print_text(out, "<section>\n<h2>How other traffic fared</h2>\n<p>", other,
-		   "</p>\n</section>\n");
+	print_other_traffic(out, &incident->other);
 	fputs("<div class=\"pair\">\n", out);
 	print_tallies(out, "What refused it", "Rule or reason", &incident->refusers,
 		      incident->packets);

@@ -64,13 +64,14 @@ struct text say_peak(const struct incident *incident)
 
 struct text say_refused(const struct incident *incident)
 {
-	if (incident->would_refuse > incident->refused)
+	if (incident_is_observed(incident))
 		return text_format("%s refused, and %s more would be but for observe",
 				   percent_text(incident->refused, incident->packets).s,
 				   percent_text(incident->would_refuse, incident->packets).s);
 	return text_format("%s refused", percent_text(incident->refused, incident->packets).s);
 }
 
+/* A start is announced within its first second, which may be partly calm. */
 char *say_event(enum incident_event event, const struct incident *incident)
 {
 	CLEANUP(free) char *vectors = say_vectors(incident);
@@ -81,24 +82,36 @@ char *say_event(enum incident_event event, const struct incident *incident)
 
 	return xasprintf("Incident %s on %s %s: %s, %s %s, %s.", incident->id,
 			 hosts_text(incident).s, verb.s, vectors,
-			 event == EVENT_ENDED ? "peaking at" : "at", say_peak(incident).s,
+			 event == EVENT_ENDED ? "peaking at" : "at least", say_peak(incident).s,
 			 say_refused(incident).s);
 }
 
-static char *say_outcome(const struct incident *incident)
+struct text refused_share_text(const struct incident *incident)
 {
-	const struct text packets = text_scaled((double)incident->packets);
+	const bool is_observed = incident_is_observed(incident);
+	uint64_t packets = 0, refused = 0;
 
-	if (incident->would_refuse > incident->refused)
-		return xasprintf(
-			"headgate was observing, and would have refused %s of the %s packets",
-			percent_text(incident->would_refuse + incident->refused, incident->packets)
-				.s,
-			packets.s);
-	if (!incident->refused)
-		return xasprintf("headgate refused none of the %s packets", packets.s);
-	return xasprintf("headgate refused %s of the %s packets",
-			 percent_text(incident->refused, incident->packets).s, packets.s);
+	for (const struct vector *vector = incident->vectors;
+	     vector < incident->vectors + incident->vector_count; vector++) {
+		packets += vector->packets;
+		refused += vector->refused + (is_observed ? vector->would_refuse : 0);
+	}
+	if (packets)
+		return text_format("%s of the attack", percent_text(refused, packets).s);
+	return text_format(
+		"%s of all packets",
+		percent_text(incident->refused + (is_observed ? incident->would_refuse : 0),
+			     incident->packets)
+			.s);
+}
+
+static struct text outcome_text(const struct incident *incident)
+{
+	if (incident_is_observed(incident))
+		return text_format("headgate was observing, and would have refused %s",
+				   refused_share_text(incident).s);
+	return text_format("headgate refused %s",
+			   incident->refused ? refused_share_text(incident).s : "none of it");
 }
 
 static struct text usual_share_text(const struct other_traffic *other)
@@ -115,7 +128,6 @@ static struct text usual_share_text(const struct other_traffic *other)
 char *say_summary(const struct incident *incident)
 {
 	CLEANUP(free) char *vectors = say_vectors(incident);
-	CLEANUP(free) char *outcome = say_outcome(incident);
 	const struct text pulses = text_format(" in %" PRIu64 " pulses", incident->pulses);
 	const struct text other = incident->other.usual ?
 					  text_format(", and other traffic passed %s",
@@ -125,7 +137,7 @@ char *say_summary(const struct incident *incident)
 	return xasprintf("For %s%s, %s received %s,%s peaking at %s. %s%s.",
 			 length_text(incident).s, incident->ended_s ? "" : " so far",
 			 hosts_text(incident).s, vectors, incident->pulses > 1 ? pulses.s : "",
-			 say_peak(incident).s, outcome, other.s);
+			 say_peak(incident).s, outcome_text(incident).s, other.s);
 }
 
 char *say_other_traffic(const struct incident *incident)

@@ -29,6 +29,9 @@ char *say_vectors(const struct incident *incident);
 struct text say_peak(const struct incident *incident);
 struct text say_refused(const struct incident *incident);
 
+/* Returns a text such as "98% of the attack". Under `observe`, it is what would be refused. */
+struct text refused_share_text(const struct incident *incident);
+
 /* These return texts such as "1.25 Gbit/s", "99.7%" and "5m3s". */
 struct text bit_rate_text(uint64_t bits_per_s);
 struct text percent_text(uint64_t part, uint64_t whole);

@@ -64,6 +64,15 @@ static int fail_encoding(const yaml_parser_t *parser, const struct file *file, s
 		    parser->problem_value ? parser->problem : "a NUL byte");
 }
 
+/* A URL can hold a secret, as that of `notify` does, and this error may be logged. */
+static void hide_url(char *line)
+{
+	char *slashes = strstr(line, "://");
+
+	if (slashes)
+		slashes[strlen("://")] = '\0';
+}
+
 int fail_syntax(const yaml_parser_t *parser, const struct file *file, struct error *err)
 {
 	size_t number = parser->problem_mark.line, opened = parser->context_mark.line;
@@ -94,6 +103,7 @@ int fail_syntax(const yaml_parser_t *parser, const struct file *file, struct err
 			number--;
 		}
 	}
+	hide_url(line);
 	if (find_misread_address(line, &address))
 		return fail(err, EINVAL, "%s:%zu: " QUOTE_IT, file->path, number + 1, address.s,
 			    address.s);

@@ -63,9 +63,8 @@ static void print_chart(const struct incident *incident)
 		print_row("", text_format("from %s, %s a column; + passed, # %s",
 					  text_local_time(chart.first_s, "%T").s,
 					  text_rough_time(chart.bar_s * NS_PER_S).s,
-					  incident->would_refuse > incident->refused ?
-						  "would be refused" :
-						  "refused")
+					  incident_is_observed(incident) ? "would be refused" :
+									   "refused")
 				      .s);
 }
 

@@ -15,7 +15,7 @@
 static void print_row(const struct incident *incident, int columns)
 {
 	CLEANUP(free) char *vectors = say_vectors(incident);
-	const bool is_observed = incident->would_refuse > incident->refused;
+	const bool is_observed = incident_is_observed(incident);
 	const int used = printf(
 		"%-15s %6s%c %6s %5s %8s  ", incident->id, length_text(incident).s,
 		incident->ended_s ? ' ' : '+', text_scaled((double)incident->peak.packets).s,
