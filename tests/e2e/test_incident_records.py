@@ -136,6 +136,7 @@ def test_a_mixed_flood_fits_a_screen_and_tshark_and_bird_read_it(headgate, link,
     assert not any("dport 443" in route for route in routes)  # Those would drop real clients.
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_it_survives_a_crash_and_ends_after_five_quiet_minutes(headgate, link):
     headgate.start(PROTECT)

@@ -21,6 +21,7 @@ def warnings(headgate):
     return " ".join(headgate.json("status").get("warnings", []))
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_the_start_growth_and_end_are_posted_and_followed_once_each(headgate, link):
     receiver = Receiver(link.edge)
@@ -93,6 +94,7 @@ def test_config_and_the_log_hide_the_url(headgate):
     assert "put the real one back" in warnings(headgate)
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_a_fleet_pages_once_and_adds_up_its_hosts(fleet):
     receivers = [Receiver(link.edge) for link in fleet.links]
