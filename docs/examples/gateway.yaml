@@ -1,6 +1,6 @@
-# The rules that go with nginx.conf.
+# The rules that go with nginx.conf or haproxy.cfg.
 interfaces: [eth0]
-api: {gateway_group: www-data}    # the group of nginx's workers
+api: {gateway_group: www-data}    # the group of nginx's workers, or haproxy
 protect: on                       # It never sheds a trusted address.
 
 rules:
