@@ -111,6 +111,7 @@ def test_the_man_pages_have_every_command_option_and_key(installed):
     for command in commands():
         assert f"headgate {command} [OPTION]" in text
         assert all(option in text for option in options(command))
+        assert run(HEADGATE, command, "--help").stdout.split("example: ")[-1] in text
     keys = re.findall(r"(\w+):\s", run(HEADGATE, "config", "--default").stdout)
     assert set(keys) <= set(page("headgate.yaml").split())
 

@@ -23,6 +23,7 @@ static const struct command_option common_options[] = {
 /* This stands in for the command until its name has been read. */
 static const struct command no_command = {
 	.name = "COMMAND",
+	.examples = { "ban --help" },
 	.options = { { "version", 'V', NULL, "print the version" } },
 };
 
@@ -87,6 +88,9 @@ static void print_help(const struct command *command, const struct command *cons
 		       option->letter ? text_format("-%c,", option->letter).s : "",
 		       text_format("--%s %s", option->name, option->value ?: "").s, option->help);
 	}
+	putchar('\n');
+	for (size_t i = 0; i < ARRAY_SIZE(command->examples) && command->examples[i]; i++)
+		printf("example: headgate %s\n", command->examples[i]);
 }
 
 void print_result(const struct invocation *invocation, const json_t *value,

@@ -59,6 +59,8 @@ struct command {
 	const char *name;
 	const char *arguments; /* The end of the usage line, or NULL. */
 	const char *summary;   /* It has at most 68 characters. */
+	/* Each is what follows "headgate ", in at most 62 characters. The second is optional. */
+	const char *examples[2];
 	int min_arguments, max_arguments;
 	/* Returns an exit code, or a negative errno: then @err is printed, and the code is 1. */
 	int (*run)(const struct invocation *invocation, struct error *err);

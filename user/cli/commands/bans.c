@@ -142,6 +142,7 @@ const struct command ban_command = {
 const struct command unban_command = {
 	.name = "unban",
 	.summary = "Lift the bans on exactly these prefixes, automatic ones too",
+	.examples = { "unban 198.51.100.0/24", "unban --owner feed --all" },
 	.arguments = "[PREFIX...]",
 	.max_arguments = ANY_NUMBER,
 	.run = unban,
@@ -163,6 +164,7 @@ const struct command trust_command = {
 const struct command untrust_command = {
 	.name = "untrust",
 	.summary = "End the trust in exactly these prefixes",
+	.examples = { "untrust 192.0.2.10" },
 	ON_PREFIXES,
 	.options = { OPTION_FLEET, OPTION_JSON },
 };
@@ -238,6 +240,7 @@ const struct command list_command = {
 	.name = "list",
 	.arguments = "bans|trusted",
 	.summary = "List bans or trusted sources, with origin, reason and time left",
+	.examples = { "list bans --owner feed" },
 	.min_arguments = 1,
 	.max_arguments = 1,
 	.run = list,

@@ -115,6 +115,7 @@ static int check(const struct invocation *invocation, struct error *err)
 const struct command check_command = {
 	.name = "check",
 	.summary = "Validate the rules and their lists, and say what memory they need",
+	.examples = { "check -c rules.yaml" },
 	.run = check,
 	.options = {
 		OPTION_CONFIG,

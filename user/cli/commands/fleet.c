@@ -79,6 +79,7 @@ static int fleet(const struct invocation *invocation, struct error *err)
 const struct command fleet_command = {
 	.name = "fleet",
 	.summary = "List the hosts that share this Redis, and whether their rules agree",
+	.examples = { "fleet --json" },
 	.run = fleet,
 	.options = { OPTION_JSON },
 };

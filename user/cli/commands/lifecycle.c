@@ -63,6 +63,7 @@ static int run(const struct invocation *invocation, struct error *err)
 const struct command run_command = {
 	.name = "run",
 	.summary = "Attach the limiter and run the daemon, in the foreground",
+	.examples = { "run -i eth0 --observe" },
 	.run = run,
 	.options = {
 		OPTION_CONFIG,
@@ -135,6 +136,7 @@ static int detach(const struct invocation *invocation, struct error *err)
 const struct command detach_command = {
 	.name = "detach",
 	.summary = "Remove the program and its pins, of any version, and stop the daemon",
+	.examples = { "detach" },
 	.run = detach,
 	.options = { OPTION_JSON },
 };

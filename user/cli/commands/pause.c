@@ -72,6 +72,7 @@ static int resume(const struct invocation *invocation, struct error *err)
 const struct command resume_command = {
 	.name = "resume",
 	.summary = "End a pause",
+	.examples = { "resume" },
 	.run = resume,
 	.options = { OPTION_JSON },
 };

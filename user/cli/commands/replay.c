@@ -148,6 +148,7 @@ const struct command replay_command = {
 	.name = "replay",
 	.arguments = "CAPTURE",
 	.summary = "Run a capture (- is standard input) through a copy of the program",
+	.examples = { "replay -c rules.yaml traffic.pcap" },
 	.min_arguments = 1,
 	.max_arguments = 1,
 	.run = replay,

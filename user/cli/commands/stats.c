@@ -185,6 +185,7 @@ static int stats(const struct invocation *invocation, struct error *err)
 const struct command stats_command = {
 	.name = "stats",
 	.summary = "Show the counters and rates: in total, by reason and by rule",
+	.examples = { "stats --json" },
 	.run = stats,
 	.options = { { "fleet", 0, NULL, "add up every host that shares this Redis" },
 		     OPTION_JSON },

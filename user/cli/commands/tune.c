@@ -89,6 +89,7 @@ const struct command set_command = {
 	.name = "set",
 	.arguments = "RULE KEY=VALUE...",
 	.summary = "Change a rule's rate, burst, action or on_outage without a reload",
+	.examples = { "set web rate=50/s burst=200 --for 30m" },
 	.min_arguments = 2,
 	.max_arguments = ANY_NUMBER,
 	.run = set,
@@ -114,6 +115,7 @@ const struct command unset_command = {
 	.name = "unset",
 	.arguments = "RULE [KEY]...",
 	.summary = "Undo `set`, for these keys or for all",
+	.examples = { "unset web burst" },
 	.min_arguments = 1,
 	.max_arguments = ANY_NUMBER,
 	.run = unset,
@@ -169,6 +171,8 @@ const struct command rule_command = {
 	.name = "rule",
 	.arguments = "add|remove RULE",
 	.summary = "Add a rule in YAML (- is standard input), or remove one by name",
+	.examples = { "rule add '{name: ntp, match: {ports: 123}, always: drop}'",
+		      "rule remove ntp" },
 	.min_arguments = 2,
 	.max_arguments = 2,
 	.run = rule,
@@ -205,6 +209,7 @@ static int reload(const struct invocation *invocation, struct error *err)
 const struct command reload_command = {
 	.name = "reload",
 	.summary = "Read the file again, and switch to it in one step or not at all",
+	.examples = { "reload --revert-after 2m" },
 	.run = reload,
 	.options = { { "revert-after", 0, "TIME", "go back unless confirmed by then" },
 		     { "lists", 0, NULL, "read only the list files of the rules in force" },
@@ -220,6 +225,7 @@ static int confirm(const struct invocation *invocation, struct error *err)
 const struct command confirm_command = {
 	.name = "confirm",
 	.summary = "Keep the rules of `reload --revert-after`",
+	.examples = { "confirm" },
 	.run = confirm,
 	.options = { OPTION_JSON },
 };
@@ -251,6 +257,7 @@ static int config(const struct invocation *invocation, struct error *err)
 const struct command config_command = {
 	.name = "config",
 	.summary = "Print the rules in force, as a file that `run` accepts",
+	.examples = { "config --default > rules.yaml" },
 	.run = config,
 	.options = { { "default", 0, NULL, "the built-in rules instead" }, OPTION_JSON },
 };

@@ -229,6 +229,7 @@ const struct command explain_command = {
 	.name = "explain",
 	.arguments = "ADDRESS",
 	.summary = "Say what applies to one address and why, spending no token",
+	.examples = { "explain 198.51.100.7 --port 443" },
 	.min_arguments = 1,
 	.max_arguments = 1,
 	.run = explain,

@@ -241,6 +241,7 @@ const struct command incident_command = {
 	.name = "incident",
 	.arguments = "ID",
 	.summary = "Show one attack, or write it out for a manager or an upstream",
+	.examples = { "incident 1" },
 	.min_arguments = 1,
 	.max_arguments = 1,
 	.run = incident,

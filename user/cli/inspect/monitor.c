@@ -240,6 +240,7 @@ static int monitor(const struct invocation *invocation, struct error *err)
 const struct command monitor_command = {
 	.name = "monitor",
 	.summary = "Show a sample of the refused packets, which tcpdump cannot see",
+	.examples = { "monitor -n 100 -w refused.pcap" },
 	.run = monitor,
 	.options = {
 		{ "all", 'a', NULL, "the packets that pass too" },

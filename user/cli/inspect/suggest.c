@@ -247,6 +247,7 @@ const struct command suggest_command = {
 	.name = "suggest",
 	.arguments = "[CAPTURE]",
 	.summary = "Print rules that stop a flood, or rates that fit a capture",
+	.examples = { "suggest traffic.pcap", "suggest --live --enforce > flood.yaml" },
 	.max_arguments = 1,
 	.run = suggest,
 	.options = {

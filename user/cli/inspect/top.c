@@ -61,6 +61,7 @@ static int top(const struct invocation *invocation, struct error *err)
 const struct command top_command = {
 	.name = "top",
 	.summary = "Show the heaviest traffic: live in a terminal, and else once",
+	.examples = { "top --by network --match '{ports: 443}'" },
 	.run = top,
 	.options = {
 		{ "by", 'b', "FIELD", "source (the default), network, port, length, ttl..." },
