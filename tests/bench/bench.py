@@ -17,6 +17,7 @@ from functools import partial
 from pathlib import Path
 
 import report
+from commands import report_commands
 from connections import report_egress
 from harness import sandbox
 from largest_flood import report_largest_flood
@@ -28,7 +29,8 @@ from sampler_load import report_sampler_load
 from sync import report_sync
 
 # The sections that are not a table of loads. Of these, the default run has only `egress`.
-PARTS = {"largest-flood": report_largest_flood, "sync": report_sync, "pauses": report_pauses,
+PARTS = {"commands": report_commands,
+         "largest-flood": report_largest_flood, "sync": report_sync, "pauses": report_pauses,
          "sampler-load": report_sampler_load, "egress": report_egress}
 
 
