@@ -128,6 +128,7 @@ static int unban(const struct invocation *invocation, struct error *err)
 const struct command ban_command = {
 	.name = "ban",
 	.summary = "Drop all that these sources send; `-` reads them from standard input",
+	.examples = { "ban 198.51.100.0/24 --for 2h --reason \"SYN flood\"", "ban - --for 1d --owner feed < feed.txt" },
 	ON_PREFIXES,
 	.options = {
 		{ "for", 0, "TIME", "how long, or `forever` (default: 1h)" },
@@ -155,6 +156,7 @@ const struct command unban_command = {
 const struct command trust_command = {
 	.name = "trust",
 	.summary = "Say that these sources have authenticated; rules say what that earns",
+	.examples = { "trust 192.0.2.10 --for 1h" },
 	ON_PREFIXES,
 	.options = { { "for", 0, "TIME", "how long, or `forever` (default: 15m)" },
 		     OPTION_FLEET,

@@ -60,6 +60,7 @@ static int pause_all(const struct invocation *invocation, struct error *err)
 const struct command pause_command = {
 	.name = "pause",
 	.summary = "Let everything pass, still attached; works without the daemon",
+	.examples = { "pause --for 10m" },
 	.run = pause_all,
 	.options = { { "for", 0, "TIME", "resume after this long, such as 10m" }, OPTION_JSON },
 };

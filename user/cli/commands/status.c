@@ -274,6 +274,7 @@ static int show_status(const struct invocation *invocation, struct error *err)
 const struct command status_command = {
 	.name = "status",
 	.summary = "Show interfaces, rules and tables; exit 3 unless all are filtered",
+	.examples = { "status --json" },
 	.run = show_status,
 	.options = { OPTION_JSON },
 };

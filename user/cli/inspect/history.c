@@ -83,6 +83,7 @@ const struct command history_command = {
 	.name = "history",
 	.arguments = "[ADDRESS]",
 	.summary = "Show who was limited or banned, and when; the newest first",
+	.examples = { "history 198.51.100.7 --since 12h" },
 	.max_arguments = 1,
 	.run = history,
 	.options = {

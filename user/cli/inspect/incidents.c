@@ -121,6 +121,7 @@ static int incidents(const struct invocation *invocation, struct error *err)
 const struct command incidents_command = {
 	.name = "incidents",
 	.summary = "List the attacks, with their peaks and vectors; the newest first",
+	.examples = { "incidents --since 12h" },
 	.run = incidents,
 	.options = {
 		{ "since", 0, "TIME", "only this recent, such as 2h or \"2026-03-01 14:00\"" },
