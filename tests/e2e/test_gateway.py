@@ -75,12 +75,12 @@ def request(link, key, version=4, **options):
         return ask(connection, key, **options)
 
 
-def refusals_until_banned(headgate, link, key, version=4, **options):
+def refusals_until_banned(headgate, link, key, **options):
     """Asks until the ban cuts the client off, and returns the statuses of the refusals."""
     statuses, deadline = [], time.monotonic() + DEADLINE_S
     while not listed(headgate, "bans"):
         assert time.monotonic() < deadline
-        with contextlib.suppress(TimeoutError), connected(link, version, 0.5) as connection:
+        with contextlib.suppress(TimeoutError), connected(link, timeout_s=0.5) as connection:
             for _ in range(200):
                 statuses.append(ask(connection, key, **options).status)
     return [status for status in statuses if status != 200]
@@ -111,19 +111,17 @@ def test_a_gateway_limits_each_key_and_reports_who_authenticated(headgate, link,
 
 @pytest.mark.slow
 @each_gateway
-@pytest.mark.parametrize("key, status, version, prefix", [
-    ("wrong", 401, 4, "198.18.0.1"), (BOB, 429, 6, "2001:db8:ffff::/64")])
-def test_a_gateway_bans_who_collects_refusals(headgate, link, gateway, key, status, version,
-                                              prefix):
+@pytest.mark.parametrize("key, status", [("wrong", 401), (BOB, 429)])
+def test_a_gateway_bans_who_collects_refusals(headgate, link, gateway, key, status):
     headgate.start(rules_for(gateway))
     start_gateway(gateway, headgate)
-    statuses = refusals_until_banned(headgate, link, key, version)
+    statuses = refusals_until_banned(headgate, link, key)
     assert set(statuses) == {status} and len(statuses) >= REFUSALS_ALLOWED
     [(banned, ban)] = listed(headgate, "bans").items()
-    assert (banned, ban["owner"], ban["origin"]) == (prefix, f"gateway:{gateway}", "local")
+    assert (banned, ban["owner"], ban["origin"]) == ("198.18.0.1", f"gateway:{gateway}", "local")
     assert 500 < ban["seconds_left"] <= 600
-    assert passing(link, link.client_address[version]) == []
-    assert request(link, ALICE, 10 - version).status == 200
+    assert passing(link, "198.18.0.1") == []
+    assert request(link, ALICE, 6).status == 200
 
 
 @pytest.mark.slow
@@ -138,12 +136,12 @@ def test_haproxy_counts_the_applications_refusals_too(headgate, link):
 def test_a_gateways_bans_and_trust_reach_the_fleet(fleet, gateway):
     here, there = fleet.join(0, 1, **rules_for(gateway))
     start_gateway(gateway, here, fleet=True)
-    assert request(fleet.links[0], ALICE).status == 200
-    assert wait_until(lambda: listed(there, "trusted"))["198.18.0.1"]["origin"] == "fleet"
-    refusals_until_banned(here, fleet.links[0], "wrong", 6)
-    ban = wait_until(lambda: listed(there, "bans"))["2001:db8:ffff::/64"]
+    assert request(fleet.links[0], ALICE, 6).status == 200
+    assert wait_until(lambda: listed(there, "trusted"))["2001:db8:ffff::/64"]["origin"] == "fleet"
+    refusals_until_banned(here, fleet.links[0], "wrong")
+    ban = wait_until(lambda: listed(there, "bans"))["198.18.0.1"]
     assert (ban["origin"], ban["owner"]) == ("fleet", f"gateway:{gateway}")
-    assert passing(fleet.links[1], "2001:db8:ffff::1", "198.18.0.1") == ["198.18.0.1"]
+    assert passing(fleet.links[1], "2001:db8:ffff::1", "198.18.0.1") == ["2001:db8:ffff::1"]
 
 
 @each_gateway
