@@ -134,14 +134,17 @@ def test_haproxy_counts_the_applications_refusals_too(headgate, link):
 
 @each_gateway
 def test_a_gateways_bans_and_trust_reach_the_fleet(fleet, gateway):
+    # The client's usual address is the host's router, which no ban may cover.
+    fleet.client.ip("address add 198.18.0.9/24 dev c0",
+                    "route add 198.18.0.2 dev c0 src 198.18.0.9")
     here, there = fleet.join(0, 1, **rules_for(gateway))
     start_gateway(gateway, here, fleet=True)
     assert request(fleet.links[0], ALICE, 6).status == 200
     assert wait_until(lambda: listed(there, "trusted"))["2001:db8:ffff::/64"]["origin"] == "fleet"
     refusals_until_banned(here, fleet.links[0], "wrong")
-    ban = wait_until(lambda: listed(there, "bans"))["198.18.0.1"]
+    ban = wait_until(lambda: listed(there, "bans"))["198.18.0.9"]
     assert (ban["origin"], ban["owner"]) == ("fleet", f"gateway:{gateway}")
-    assert passing(fleet.links[1], "2001:db8:ffff::1", "198.18.0.1") == ["2001:db8:ffff::1"]
+    assert passing(fleet.links[1], "2001:db8:ffff::1", "198.18.0.9") == ["2001:db8:ffff::1"]
 
 
 @each_gateway
