@@ -52,7 +52,7 @@ struct api {
 	struct sockaddr_un address;
 	struct access access;
 	const struct hg_nat64 *nat64; /* or NULL */
-	struct error problem; /* why a group has no access, or "" */
+	struct error problem;	      /* why a group has no access, or "" */
 };
 
 static int status_of(int rc)
@@ -80,11 +80,6 @@ static int status_of(int rc)
 	}
 }
 
-static int append_to_buffer(const char *text, size_t size, void *buffer)
-{
-	return evbuffer_add(buffer, text, size);
-}
-
 void api_reserve(struct api_call *call, uint64_t *total, uint64_t amount)
 {
 	call->reserved_in = total;
@@ -97,8 +92,10 @@ void api_finish(struct api_call *call, int rc, const struct error *err)
 	struct evbuffer *out = evhttp_request_get_output_buffer(call->request);
 	CLEANUP(json_decref)
 	json_t *failure = rc ? json_pack("{s:o}", "error", json_text(err->text)) : NULL;
+	CLEANUP(free) char *text = json_dumps(failure ?: call->reply, JSON_FORMAT);
 
-	json_dump_callback(failure ?: call->reply, append_to_buffer, out, JSON_FORMAT);
+	if (text)
+		evbuffer_add(out, text, strlen(text));
 	evbuffer_add(out, "\n", 1);
 	http_reply(call->request, status_of(rc), "application/json");
 	if (call->reserved_in)

@@ -69,16 +69,22 @@ static void bind_owner(sqlite3_stmt *statement, const struct ban_row *row)
 	sqlite3_bind_text(statement, OWNER, owner.s, -1, SQLITE_TRANSIENT);
 }
 
+/* Cuts @text short as snprintf() would, which is slow for a million rows. */
+static void copy_text(char *out, size_t size, const char *text, size_t length)
+{
+	*(char *)mempcpy(out, text, MIN(length, size - 1)) = '\0';
+}
+
 static void read_row(sqlite3_stmt *columns, struct ban_row *row)
 {
 	uint64_t now_ns = unix_ns(), expires_ns = sqlite3_column_int64(columns, 3) * NS_PER_MS;
 	const char *owner = (const char *)sqlite3_column_text(columns, 0) ?: "";
-	const char *host = strchrnul(owner, ' ');
+	const char *host = strchrnul(owner, ' '), *reason = column_string(columns, 1);
 
-	snprintf(row->owner, sizeof(row->owner), "%.*s", (int)(host - owner), owner);
+	copy_text(row->owner, sizeof(row->owner), owner, host - owner);
 	row->host = strtoull(host, NULL, 16);
 	row->guarded = sqlite3_column_int(columns, 4);
-	snprintf(row->reason, sizeof(row->reason), "%s", sqlite3_column_text(columns, 1));
+	copy_text(row->reason, sizeof(row->reason), reason, strlen(reason));
 	row->for_ns = (uint64_t)sqlite3_column_int64(columns, 2) ?: FOREVER_NS;
 	/* A clock that is behind, as early in a boot, must not lengthen a ban by years. */
 	if (row->for_ns == FOREVER_NS)

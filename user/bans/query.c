@@ -261,10 +261,15 @@ uint64_t ban_query_prefixes_cursor(void)
 json_t *ban_trust_json(enum ban_trust_kind kind, const struct ban_trust_entry *entry)
 {
 	const struct optional_integer left = seconds_until(entry->left_ns, 0);
-	json_t *object = json_pack("{s:s, s:s, s:o}", "prefix", prefix_text(&entry->prefix).s,
-				   "origin", origin_names[entry->origin], "seconds_left",
-				   left.is_set ? json_integer(left.value) : json_null());
+	json_t *object = json_object();
 
+	/* A list may have a million entries, and json_pack() would parse its format for each. */
+	json_object_set_new_nocheck(object, "prefix",
+				    json_string_nocheck(prefix_text(&entry->prefix).s));
+	json_object_set_new_nocheck(object, "origin",
+				    json_string_nocheck(origin_names[entry->origin]));
+	json_object_set_new_nocheck(object, "seconds_left",
+				    left.is_set ? json_integer(left.value) : json_null());
 	if (kind == KIND_BAN)
 		json_object_set_new(object, "reason", json_text(entry->reason));
 	if (*entry->owner)

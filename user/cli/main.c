@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The program's entry point, and the list of its commands. */
+#include <sqlite3.h>
 #include <string.h>
 
 #include "cli/command.h"
@@ -44,6 +45,8 @@ int main(int argc, char **argv)
 {
 	static const struct command *const commands[] = { COMMANDS(ADDRESS) NULL };
 
+	/* Counting its memory would make SQLite take a global lock for each allocation. */
+	sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
 	/* The daemon starts the responder process by running this program under another name. */
 	if (argc == 1 && !strcmp(argv[0], RESPONDER_NAME))
 		responder_main();

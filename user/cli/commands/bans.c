@@ -181,8 +181,11 @@ static void print_entry(const json_t *entry, bool as_json, bool first)
 	const json_t *left_s = json_object_get(entry, "seconds_left");
 
 	if (as_json) {
+		/* json_dumpf() would lock the stream for each token. */
+		CLEANUP(free) char *text = json_dumps(entry, JSON_FORMAT);
+
 		fputs(first ? "\n" : ",\n", stdout);
-		json_dumpf(entry, stdout, JSON_FORMAT);
+		fputs(text, stdout);
 		return;
 	}
 	if (first)
