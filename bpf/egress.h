@@ -102,8 +102,12 @@ HG_INLINE bool is_reply(const struct hg_headers *headers, __u64 flow)
 
 	if (!is_server && is_noted(NOTE_REQUEST, flow, 0, REQUEST_LASTS))
 		return false;
-	if (!is_noted(NOTE_ARRIVAL, flow, 0, window))
+	if (!is_noted(NOTE_ARRIVAL, flow, 0, window)) {
+		if (is_server)
+			await_answer(&headers->destination, headers->family, IPPROTO_UDP,
+				     headers->source_port);
 		return is_server;
+	}
 	if (window == SERVER_LASTS && !is_ntp) {
 		note(NOTE_ARRIVAL, flow, 0);
 		note(NOTE_SERVER, key_of_local_port(headers), 0);
@@ -239,7 +243,7 @@ HG_INLINE bool parse_outgoing(struct __sk_buff *skb, struct hg_headers *headers)
 	return true;
 }
 
-VERIFIED_ALONE int follow_error(struct __sk_buff *skb)
+VERIFIED_ALONE int follow_icmp(struct __sk_buff *skb)
 {
 	__be16 type = 0;
 	const __u32 offset = skip_link_header(skb, &type);
@@ -247,8 +251,10 @@ VERIFIED_ALONE int follow_error(struct __sk_buff *skb)
 	if (!policy_at(policies.active)->protect)
 		return 0;
 	if (type == bpf_htons(ETH_P_IP))
-		return note_ipv4_unreachable(skb, offset);
-	return type == bpf_htons(ETH_P_IPV6) ? note_ipv6_unreachable(skb, offset) : 0;
+		return note_ping(skb, offset, HG_IPV4) + note_ipv4_unreachable(skb, offset);
+	if (type == bpf_htons(ETH_P_IPV6))
+		return note_ping(skb, offset, HG_IPV6) + note_ipv6_unreachable(skb, offset);
+	return 0;
 }
 
 SEC("tc")
@@ -257,7 +263,7 @@ int headgate_egress(struct __sk_buff *skb)
 	struct hg_headers headers = {};
 
 	if (!parse_outgoing(skb, &headers)) {
-		follow_error(skb);
+		follow_icmp(skb);
 		return TC_ACT_UNSPEC;
 	}
 	note_sender(&headers);

@@ -105,6 +105,7 @@ HG_INLINE bool is_amplifier(__u16 port)
 	case 1434:  /* SQL Server's browser */
 	case 1900:  /* SSDP */
 	case 3283:  /* Apple Remote Desktop */
+	case 3478:  /* STUN */
 	case 3702:  /* WS-Discovery */
 	case 5353:  /* mDNS */
 	case 5683:  /* CoAP */

@@ -46,6 +46,15 @@ VERIFIED_ALONE int has_udp_socket(struct xdp_md *ctx, const struct hg_headers *h
 	return socket ? 1 : 0;
 }
 
+/* A macvlan or ipvlan container gets its packets without any forwarding. */
+HG_INLINE bool is_for_this_host(const struct hg_protect *state, const struct hg_headers *headers)
+{
+	const __u64 digest =
+		hg_source_hash(&globals.seed, 0, headers->family, &headers->destination);
+
+	return state->own_addresses[digest % HG_OWN_ADDRESS_SLOTS] == digest;
+}
+
 /*
  * Returns whether something may listen at a UDP port that has never answered, as syslog does not.
  * Behind NAT or a bridge nothing tells, so there every port is open that is not just one of many.
@@ -67,7 +76,7 @@ VERIFIED_ALONE int may_listen_silently(struct xdp_md *ctx, const struct hg_heade
 		return false;
 	budget->checked_s = now_s;
 	budget->repeats = repeats + 1;
-	if (globals.delivers_only_locally)
+	if (globals.delivers_only_locally && is_for_this_host(state, headers))
 		return has_udp_socket(ctx, headers);
 	return repeats + 1 == ONE_WAY_REPEATS ||
 	       debt_ns(&state->budgets[HG_BUDGET_IDLE_UDP].full_ns, now_ns) <=

@@ -1,11 +1,54 @@
 /* SPDX-License-Identifier: MIT */
-/* The egress program notes whose datagrams this side refuses, as a closed port does. */
+/* The egress program notes whose datagrams this side refuses, and whose answers it awaits. */
 #pragma once
 
+#include "connection/seen.h"
 #include "connection/services.h"
 
 #define ICMP_UNREACHABLE 3
 #define ICMP_FRAGMENTATION_NEEDED 4
+
+#define ANSWER_AWAITED_S 30
+
+/* Makes @remote known for a while at a local port, where no note of a request would cover it. */
+VERIFIED_ALONE int await_answer(const union hg_address *remote, __u32 family, __u32 protocol,
+				__u32 port)
+{
+	if (!remote || !policy_at(policies.active)->protect)
+		return 0;
+
+	const struct hg_headers answer = { .source = *remote,
+					   .port = port,
+					   .family = family,
+					   .address_kind = family,
+					   .protocol = protocol };
+
+	return remember_served(&answer, CAME_BACK_LASTS_S - ANSWER_AWAITED_S);
+}
+
+/* @offset is that of the IP header. */
+VERIFIED_ALONE int note_ping(struct __sk_buff *skb, __u32 offset, __u32 family)
+{
+	const bool is_ipv4 = family == HG_IPV4;
+	const __u32 end = offset + (is_ipv4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr));
+	union hg_address remote = {};
+	__u8 protocol = 0, type = 0;
+
+	bpf_skb_load_bytes(skb,
+			   offset + (is_ipv4 ? offsetof(struct iphdr, protocol) :
+					       offsetof(struct ipv6hdr, nexthdr)),
+			   &protocol, 1);
+	bpf_skb_load_bytes(skb, end, &type, 1);
+	if (protocol != icmp_protocol(family) ||
+	    type != (is_ipv4 ? ICMP_ECHO_REQUEST : ICMPV6_ECHO_REQUEST))
+		return 0;
+	/* Both headers end with the destination. */
+	if (is_ipv4)
+		bpf_skb_load_bytes(skb, end - sizeof(__be32), &remote, sizeof(__be32));
+	else
+		bpf_skb_load_bytes(skb, end - sizeof(remote), &remote, sizeof(remote));
+	return await_answer(&remote, family, protocol, 0);
+}
 
 struct ipv4_error {
 	struct iphdr outer;

@@ -76,11 +76,15 @@ struct hg_watch {
 
 #define HG_WATCH_LASTS_EPOCHS 8
 #define HG_WATCHES 1024
+#define HG_OWN_ADDRESS_SLOTS 1024
 #define HG_SECOND_CHANCE_SLOTS 4096
 
 struct hg_protect {
 	struct hg_watch watches[HG_WATCHES];
 	__u64 second_chance_full_ns[HG_SECOND_CHANCE_SLOTS]; /* by a digest of the source */
+	/* The daemon writes the digests of this host's addresses. One of two that collide is lost.
+	 */
+	__u64 own_addresses[HG_OWN_ADDRESS_SLOTS];
 	struct hg_budget budgets[HG_BUDGETS];
 };
 

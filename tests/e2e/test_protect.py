@@ -56,7 +56,8 @@ class Capture:
         self.add(at_s, label, tcp(source, port, **client))
         self.add(at_s, None, tcp(self.edge, client["source_port"], SYN | ACK, source_port=port,
                                  to=source, sequence=700, acknowledged=2))
-        self.add(at_s + RTT_S, label, tcp(source, port, ACK, sequence=2, acknowledged=701, **client))
+        self.add(at_s + RTT_S, label,
+                 tcp(source, port, ACK, sequence=2, acknowledged=701, **client))
 
     def ask(self, at_s, label, source, port=53):
         source_port = self.port()
@@ -162,6 +163,21 @@ def test_a_flood_over_many_listeners_gets_one_floor(replay):
     capture.stream("flood", lambda c: tcp(c.stranger(), c.rng.randrange(8000, 8100)),
                    FLOOD_PER_S, 1, 6)
     assert capture.run(replay).passed("flood") <= 5 * (FLOOR + 0.03 * FLOOD_PER_S)
+
+
+@both_versions
+def test_answers_to_pings_and_to_a_servers_own_queries_pass_a_flood(replay, version):
+    capture = Capture(version)
+    capture.ask(0, "client", SOURCE[version])
+    for name in ("dns", "icmp"):
+        capture.stream(name, FLOODS[name], FLOOD_PER_S, 0, 1)
+    for number in range(10):
+        peer, at_s = capture.stranger(), 0.5 + number / 50
+        capture.add(at_s, None, icmp(capture.edge, to=peer),
+                    udp(capture.edge, 53, source_port=53, to=peer))
+        capture.add(at_s + RTT_S, "answer", icmp(peer, 0 if version == 4 else 129),
+                    udp(peer, 53, source_port=53))
+    assert capture.run(replay).passed("answer") == 20
 
 
 def test_nothing_is_refused_up_to_the_floor(replay):
@@ -317,10 +333,14 @@ def test_it_explains_itself_and_needs_no_daemon(headgate, link):
 
 def test_one_source_is_shed_at_a_closed_port_and_named_at_an_open_one(headgate, link):
     headgate.start(RULES)
-    for port in (514, 515):
-        link.deliver([udp(SOURCE[4], port)])
     link.edge.udp_server(514)
-    time.sleep(0.2)
+    # The daemon describes the host a moment after its start, and until then every port is open.
+    ports = iter(range(1000, 2000))
+    wait_until(lambda: len(link.deliver([udp(SOURCE[4], next(ports))] * 500)) < 500,
+               "a closed port")
+    for_a_container = [udp(SOURCE[4], 516, to="198.18.0.9")] * 500
+    time.sleep(1.1)
+    assert link.deliver(for_a_container) == for_a_container
     start_s = time.monotonic()
     passed = link.deliver([udp(SOURCE[4], port) for port in (514, 515)] * 2000)
     assert passed.count(udp(SOURCE[4], 514)) == 2000

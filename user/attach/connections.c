@@ -11,6 +11,7 @@
 #include "kernel/hooks/egress.h"
 #include "kernel/hooks/pinned_link.h"
 #include "kernel/connections.h"
+#include "kernel/maps/protect.h"
 #include "net/conntrack.h"
 #include "net/delivery.h"
 
@@ -182,7 +183,6 @@ static void read_routes(void *argument)
 	connections->next_routes = (struct neighbourhood){ 0 };
 	neighbourhood_read(connections->filtered, connections->filtered_count,
 			   &connections->next_routes, &ignored);
-	cleanup_neighbourhood(&connections->next_routes);
 	connections->routes_due_ns = start_ns + (monotonic_ns() - start_ns) * ROUTE_PAUSE_FACTOR;
 }
 
@@ -193,6 +193,8 @@ static void follow_routes(void *argument)
 	const struct neighbourhood *now = &connections->next_routes;
 
 	connections->route_reading = NULL;
+	protect_set_own_addresses(connections->dataplane, now);
+	free(take_pointer(connections->next_routes.entries));
 	connections->routes = *now;
 	if (!memcmp(before.other_exits, now->other_exits, sizeof(now->other_exits)))
 		return;
@@ -275,6 +277,7 @@ void connections_free(struct connections *connections)
 		finish_adoption(connections);
 	}
 	worker_cancel(connections->route_reading);
+	cleanup_neighbourhood(&connections->next_routes);
 	event_free(connections->timer);
 	free(connections);
 }

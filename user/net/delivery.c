@@ -59,7 +59,7 @@ bool delivers_only_locally(const struct interfaces *all, const struct interface 
 	for_each_interface(other, all)
 		if (other->parent == interface->index)
 			return false;
-	return !interface->master && !interface->is_bond &&
+	return access("/proc/net/ip_vs", F_OK) && !interface->master && !interface->is_bond &&
 	       !sysctl_number(text_format("ipv4/conf/%s/forwarding", interface->name).s, 1) &&
 	       !sysctl_number("ipv6/conf/all/forwarding", 0) &&
 	       !has_table_before_routing("/proc/net/ip_tables_names") &&

@@ -3,6 +3,7 @@
 
 #include <bpf/bpf.h>
 #include <netinet/in.h>
+#include <string.h>
 #include <sys/param.h>
 
 #include "base/clock.h"
@@ -96,4 +97,27 @@ struct watched_services protect_services(const struct dataplane *dataplane)
 	if (services.count)
 		qsort(services.items, services.count, sizeof(*services.items), by_refusals);
 	return services;
+}
+
+void protect_set_own_addresses(const struct dataplane *dataplane, const struct neighbourhood *near)
+{
+	struct hg_protect *state =
+		map_memory(dataplane->optional_tables[HG_OPTIONAL_PROTECT], sizeof(*state), 1);
+	uint64_t digests[HG_OWN_ADDRESS_SLOTS] = { 0 };
+
+	for (size_t i = 0; i < near->count; i++) {
+		const struct prefix *prefix = &near->entries[i].prefix;
+		union hg_address address = { 0 };
+
+		prefix_to_bytes(prefix, &address);
+
+		const uint64_t digest =
+			hg_source_hash(&dataplane->globals->seed, 0, prefix->family, &address);
+
+		if (near->entries[i].kind == OWN_ADDRESS)
+			digests[digest % HG_OWN_ADDRESS_SLOTS] = digest;
+	}
+	if (state)
+		memcpy(state->own_addresses, digests, sizeof(digests));
+	map_memory_release(state, sizeof(*state));
 }

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Reads what `protect` is doing right now. It needs no daemon. */
+/* Reads what `protect` is doing right now, which needs no daemon, and describes this host to it. */
 #pragma once
 
 #include "kernel/dataplane.h"
+#include "net/network.h"
 
 enum service_state {
 	SERVICE_SHEDDING,
@@ -23,5 +24,8 @@ struct watched_services {
 };
 
 struct watched_services protect_services(const struct dataplane *dataplane);
+
+/* Tells XDP which of the addresses that it sees are this host's own. */
+void protect_set_own_addresses(const struct dataplane *dataplane, const struct neighbourhood *near);
 
 const char *service_state_text(enum service_state state);
