@@ -97,10 +97,10 @@ static double round_step(double highest, int most)
 
 static struct text level_text(double level)
 {
+	static const char *const prefixes[] = { "", "k", "M", "G", "T" };
 	const int thousands = level < 1 ? 0 : (int)fmin(log10(level) / 3, 4);
 
-	return text_format("%g%.1s", level / pow(1000, thousands),
-			   thousands ? &" kMGT"[thousands] : "");
+	return text_format("%g%s", level / pow(1000, thousands), prefixes[thousands]);
 }
 
 static double position_of(const struct chart *chart, uint64_t time_s)
