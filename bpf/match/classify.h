@@ -111,5 +111,6 @@ HG_INLINE __u32 first_rule(__u64 rules)
 		62, 11, 23, 32, 36, 44, 52, 55, 61, 22, 43, 51, 60, 42, 59, 58,
 	};
 
-	return positions[(rules & -rules) * 0x0218a392cd3d5dbfULL >> 58];
+	/* clang 17 and 18 would take this for an instruction, and crash for the lack of it. */
+	return positions[opaque(rules & -rules) * 0x0218a392cd3d5dbfULL >> 58];
 }

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "abi/tier.h"
+#include "abi/verifier.h"
 
 #define HG_TAT_TIER 0x1fULL
 #define HG_TAT_EPOCH 0x60ULL /* counts the tier's changes of limit */
@@ -26,7 +27,8 @@
 
 HG_INLINE __u64 hg_multiply_high(__u64 a, __u64 b)
 {
-	__u64 a_low = (__u32)a, a_high = a >> 32, b_low = (__u32)b, b_high = b >> 32;
+	/* clang 22 would turn all this into a call for a 128-bit product, which BPF lacks. */
+	__u64 a_low = (__u32)a, a_high = opaque(a >> 32), b_low = (__u32)b, b_high = b >> 32;
 	__u64 middle = a_high * b_low + (a_low * b_low >> 32);
 	__u64 carried = a_low * b_high + (__u32)middle;
 
