@@ -4,19 +4,22 @@ VERSION := 0.3.0
 BUILD ?= build
 CLANG ?= clang
 PKG_CONFIG ?= pkg-config
-CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
+# Ubuntu's compilers define _FORTIFY_SOURCE themselves, and so do most distributions' CPPFLAGS.
+FORTIFY := $(if $(findstring _FORTIFY_SOURCE,$(CPPFLAGS)),,-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
+CFLAGS ?= -O2 -g $(FORTIFY) -fstack-protector-strong
 
 PACKAGES := libseccomp libsystemd libbpf libxdp yaml-0.1 libevent_core libevent_extra jansson libpcap libmnl ncursesw \
 	sqlite3 hiredis libevent_openssl openssl zlib libmaxminddb libcurl yajl
-WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wno-unused-parameter
+# scripts/test sets WERROR. Without it, a newer compiler's warnings do not stop a build.
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wno-unused-parameter $(if $(WERROR),-Werror)
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -DHEADGATE_VERSION='"$(VERSION)"' $(WARNINGS) \
 	-Iinclude -Iuser -Ibpf \
 	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags-only-I $(PACKAGES)))
-BPF_FLAGS := -std=gnu11 -O2 -g -target bpf -mcpu=v3 $(WARNINGS) -Iinclude -Ibpf \
+BPF_FLAGS := -std=gnu11 -O2 -g -target bpf -mcpu=v3 -fno-stack-protector $(WARNINGS) -Iinclude -Ibpf \
 	-idirafter /usr/include/$(shell uname -m)-linux-gnu -fdebug-prefix-map=$(CURDIR)=.
-LIBS := $(shell $(PKG_CONFIG) --libs $(PACKAGES)) -lm -pthread
+LIBS := $(shell $(PKG_CONFIG) --libs $(PACKAGES)) -lm -pthread $(LDLIBS)
 
 SOURCES := $(wildcard user/*/*.c user/*/*/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
@@ -30,9 +33,13 @@ all: $(BUILD)/headgate
 $(BUILD)/headgate: $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
 
+# The code needs GNU C, and link-time optimization loses what the assembler embeds. These flags come
+# after the user's, so that they hold.
+last_flags = -std=gnu11 $(if $(findstring .incbin,$(file <$<)),-fno-lto)
+
 $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
-	$(CC) $(USER_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+	$(CC) $(USER_FLAGS) $(CPPFLAGS) $(CFLAGS) $(last_flags) -MMD -MP -c -o $@ $<
 
 $(BUILD)/headgate.bpf.o: bpf/headgate.bpf.c
 	@mkdir -p $(@D)
@@ -74,6 +81,10 @@ $(BUILD)/tests/unit/test_fleet_control: LIBS += -Wl,--wrap=mirror_db_store,--wra
 # This test fakes the kernel's maps and the clock.
 $(BUILD)/tests/unit/test_explain: LIBS += -Wl,--wrap=bpf_map_lookup_elem,--wrap=clock_gettime \
 	-Wl,--wrap=bans_find
+
+# This one plays older kernels.
+$(BUILD)/tests/unit/test_requirements: LIBS += \
+	-Wl,--wrap=libbpf_probe_bpf_helper,--wrap=libbpf_probe_bpf_prog_type
 
 # tests/unit/bans_kernel.h stands in for these.
 BANS_FAKES := ban_trust_map_get ban_trust_map_set ban_trust_map_reap ban_trust_map_visit \

@@ -210,9 +210,9 @@ def test_missing_privileges(headgate, link):
     assert_gone(headgate, link)
 
 
-def test_an_old_kernel(headgate, link):
-    assert_one_line(headgate.refused_start(RULES, wrapper=["setarch", "--uname-2.6"]), "6.1")
-    assert_gone(headgate, link)
+def test_a_kernel_is_judged_by_its_features_and_not_its_version(headgate, link):
+    headgate.start(RULES, wrapper=["setarch", "--uname-2.6"])
+    assert link.xdp()
 
 
 def test_a_pin_folder_outside_a_bpffs(headgate, link, tmp_path):

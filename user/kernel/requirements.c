@@ -5,9 +5,7 @@
 #include <bpf/libbpf.h>
 #include <errno.h>
 #include <linux/capability.h>
-#include <string.h>
 #include <sys/syscall.h>
-#include <sys/utsname.h>
 
 #include "compile/compile.h"
 
@@ -24,14 +22,48 @@ static bool is_capable(int capability)
 	       (sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability));
 }
 
+#define XDP_HELPER(name, since)                                              \
+	{                                                                    \
+		"bpf_" #name "()", since, BPF_PROG_TYPE_XDP, BPF_FUNC_##name \
+	}
+
+/* What the program needs that some kernels with BPF lack. Distributions back-port much of it. */
+static const struct feature {
+	const char *name, *since;
+	enum bpf_prog_type program_type;
+	enum bpf_func_id helper; /* or 0, if the type itself is the feature */
+} features[] = {
+	{ "sk_lookup programs", "5.9", BPF_PROG_TYPE_SK_LOOKUP, 0 },
+	{ "syscall programs", "5.14", BPF_PROG_TYPE_SYSCALL, 0 },
+	XDP_HELPER(ringbuf_reserve, "5.8"),
+	XDP_HELPER(ktime_get_coarse_ns, "5.11"),
+	XDP_HELPER(check_mtu, "5.12"),
+	XDP_HELPER(loop, "5.17"),
+	XDP_HELPER(xdp_load_bytes, "5.18"),
+};
+
+static bool is_missing(const struct feature *feature)
+{
+	if (feature->helper)
+		return !libbpf_probe_bpf_helper(feature->program_type, feature->helper, NULL);
+	return !libbpf_probe_bpf_prog_type(feature->program_type, NULL);
+}
+
 int dataplane_check_kernel(struct error *err)
 {
-	struct utsname host;
+	struct error missing = { "" };
 
-	uname(&host);
-	if (strverscmp(host.release, "6.1") < 0)
-		return fail(err, ENOSYS, "this kernel is Linux %s; headgate needs 6.1 or later",
-			    host.release);
+	/* Where BPF is only forbidden, every probe would fail, and loading gives the real cause. */
+	if (libbpf_probe_bpf_prog_type(BPF_PROG_TYPE_XDP, NULL) != 1)
+		return errno == ENOSYS ? fail(err, ENOSYS, "this kernel lacks CONFIG_BPF_SYSCALL") :
+					 0;
+	for (const struct feature *each = features; each < features + ARRAY_SIZE(features); each++)
+		if (is_missing(each))
+			error_set(&missing, "%s%s%s (Linux %s)", missing.text,
+				  *missing.text ? ", " : "", each->name, each->since);
+	if (*missing.text)
+		return fail(err, ENOSYS, "this kernel lacks %s; use Linux 6.1 or later",
+			    missing.text);
 	return 0;
 }
 
@@ -65,7 +97,7 @@ int dataplane_check_libxdp_privileges(struct error *err)
 
 int dataplane_check_host(struct error *err)
 {
-	return dataplane_check_kernel(err) ?: dataplane_check_privileges(err);
+	return dataplane_check_privileges(err) ?: dataplane_check_kernel(err);
 }
 
 uint64_t dataplane_lru_bytes(uint64_t entries, uint64_t key_bytes, uint64_t value_bytes)
