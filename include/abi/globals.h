@@ -17,7 +17,8 @@ struct hg_seed {
 
 struct hg_interface {
 	char name[16];
-	__u32 generic; /* the mode of its link, for as long as the link lives */
+	__u16 generic;	      /* the mode of its link, for as long as the link lives */
+	__u16 program_losses; /* interface_program_losses(), when the driver got the program */
 };
 
 /* These tables exist only while a rule needs them. */

@@ -9,6 +9,7 @@
 # In an emergency, `headgate pause` lets every packet pass.
 
 # Name the interfaces that traffic arrives on: a bond, not its members; a VLAN's parent, not the VLAN.
+# `default-route` stands for those by which the default routes leave.
 #interfaces: [eth0]
 
 # These sources are never refused. List load balancers, CDNs, monitors and wherever you log in from.

@@ -117,6 +117,28 @@ static void a_drivers_limits_on_sending_are_known(void **state)
 	}
 }
 
+static void what_the_first_attach_does_is_foretold(void **state)
+{
+	static const struct {
+		struct nic nic;
+		const char *words;
+	} cases[] = {
+		{ NIC("igb", MTU(1500)), "igb refuses an MTU above 1510" },
+		{ NIC("igb", MTU(2000)), "igb refuses an MTU above 3046" },
+		{ NIC("ixgbe"), "ixgbe refuses an MTU above 3050, and LRO, and SR-IOV" },
+		{ NIC("i40e"), "the link of eth0 drops" },
+		{ NIC("sfc", .is_pci = true), "the link of eth0 may drop" },
+	};
+	struct error effects;
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		assert_true(driver_first_attach(&cases[i].nic, &effects));
+		assert_says(&effects, cases[i].words);
+	}
+	assert_false(driver_first_attach(&(struct nic)NIC("veth"), &effects));
+	assert_false(driver_first_attach(&(struct nic)NIC("virtio_net", .is_pci = true), &effects));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -124,6 +146,7 @@ int main(void)
 		cmocka_unit_test(a_setting_that_the_driver_takes_is_not_blamed),
 		cmocka_unit_test(without_an_obstacle_the_driver_and_errno_decide),
 		cmocka_unit_test(a_drivers_limits_on_sending_are_known),
+		cmocka_unit_test(what_the_first_attach_does_is_foretold),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "net/advice.h"
 #include "kernel/hooks/links.h"
+#include "kernel/hooks/pinned_link.h"
 
 /*
  * Polling is needed because rtnetlink does not report that another program's link has gone, or that
@@ -19,7 +20,7 @@
 /*
  * A driver may reset its device before it refuses XDP, and the reset is an interface change that
  * would trigger the next attempt. So attempts on the same device at the same MTU back off
- * exponentially.
+ * exponentially. So do those on a device whose driver loses the program at each reset.
  */
 struct backoff {
 	int index;
@@ -129,7 +130,8 @@ static void restore(struct reattach *reattach, const struct interfaces *all, siz
 
 	if (result.state == LINK_KEPT && link_succeeded(last))
 		return;
-	if (interface && (result.state == LINK_REFUSED || result.state == LINK_UNPINNABLE))
+	if (interface && (result.state == LINK_REFUSED || result.state == LINK_UNPINNABLE ||
+			  wanted->program_losses))
 		back_off(backoff, interface);
 	*last = result;
 	if (is_news)
@@ -138,9 +140,15 @@ static void restore(struct reattach *reattach, const struct interfaces *all, siz
 
 static void poll_if_needed(const struct reattach *reattach)
 {
-	for (size_t i = 0; i < reattach->dataplane->globals->interface_count; i++)
-		if (!link_succeeded(&reattach->results[i]) &&
-		    reattach->results[i].state != LINK_MISSING)
+	const struct hg_globals *globals = reattach->dataplane->globals;
+	CLEANUP(interfaces) struct interfaces all = { 0 };
+	struct error ignored;
+
+	interfaces_read(&all, &ignored);
+	for (size_t i = 0; i < globals->interface_count; i++)
+		if ((!link_succeeded(&reattach->results[i]) &&
+		     reattach->results[i].state != LINK_MISSING) ||
+		    link_has_lost_program(&all, &globals->interfaces[i]))
 			evtimer_add(reattach->poll, &(struct timeval){ .tv_sec = POLL_S });
 }
 

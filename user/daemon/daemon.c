@@ -181,6 +181,7 @@ int daemon_run(const struct daemon_options *options, struct error *err)
 	int rc = modules_read_rules(&daemon, err);
 
 	rc = rc ?: dataplane_check_host(err);
+	rc = rc ?: default_route_check(&options->source.default_route, daemon.rules.file, err);
 	rc = rc ?: lock_paths(&daemon, err);
 	rc = rc ?: links_check(options->paths.pin_dir, daemon.rules.file, err);
 	rc = rc ?: load_program(&daemon, err);

@@ -120,6 +120,20 @@ unsigned int interface_sending_cpus(const struct interfaces *all, const struct i
 	return fewest;
 }
 
+uint16_t interface_program_losses(const struct interfaces *all, const struct interface *interface)
+{
+	uint16_t losses = 0;
+
+	if (!interface || !interface->xdp_program_id || interface->xdp_generic)
+		return 0;
+	for_each_nic(each, all, interface) {
+		const struct nic nic = nic_read(each);
+
+		losses += driver_loses_program(&nic) ? each->carrier_downs : 0;
+	}
+	return losses;
+}
+
 struct hg_sender sender_for(const struct interfaces *all, const struct interface *interface,
 			    bool generic)
 {
@@ -204,6 +218,21 @@ bool advice_native_obstacle(const struct interfaces *all, const struct interface
 		}
 	}
 	return false;
+}
+
+bool advice_first_attach(const struct interfaces *all, const struct interface *interface,
+			 struct error *effects)
+{
+	const struct nic nic = nic_read(interface);
+
+	for_each_member(member, all, interface) {
+		if (advice_first_attach(all, member, effects)) {
+			error_set(effects, "%s passes XDP on to each member: %s", interface->name,
+				  effects->text);
+			return true;
+		}
+	}
+	return driver_first_attach(&nic, effects);
 }
 
 int advice_native_refused(const struct interfaces *all, const struct interface *interface, int code,

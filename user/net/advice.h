@@ -27,6 +27,12 @@ struct hg_sender sender_for(const struct interfaces *all, const struct interface
 unsigned int interface_sending_cpus(const struct interfaces *all,
 				    const struct interface *interface);
 
+/*
+ * Returns a number that changes whenever a driver may have lost @interface's native program. It is
+ * always 0 with drivers that never do.
+ */
+uint16_t interface_program_losses(const struct interfaces *all, const struct interface *interface);
+
 /* Returns the warnings for filtering @interface, in @generic mode or native mode. */
 struct advice advice_for(const struct interfaces *all, const struct interface *interface,
 			 bool generic, bool sends_frames);
@@ -37,6 +43,10 @@ struct advice advice_for(const struct interfaces *all, const struct interface *i
  */
 bool advice_native_obstacle(const struct interfaces *all, const struct interface *interface,
 			    struct error *cause);
+
+/* As driver_first_attach(), but for the members of a bond or of an Azure NIC too. */
+bool advice_first_attach(const struct interfaces *all, const struct interface *interface,
+			 struct error *effects);
 
 /* Explains in @err why a native attach failed with the errno @code, and returns -@code. */
 int advice_native_refused(const struct interfaces *all, const struct interface *interface, int code,

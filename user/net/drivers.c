@@ -7,8 +7,10 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 
 #define IXGBE_MAX_CPUS 128
+#define IGB_SMALL_BUFFER_MTU 1510
 
 #define found(cause, ...) (error_set(cause, __VA_ARGS__), true)
 
@@ -77,26 +79,36 @@ static const struct driver {
 	bool sends_by_cpu;  /* It sends a redirected frame on the channel of its CPU's number. */
 	bool keeps_buffers; /* If XDP trims a buffer off a frame that is then not sent, it frees it
 			       twice. */
+	bool resets;	    /* It restarts the NIC when XDP is turned on or off. */
+	bool loses_program; /* It forgets the program when it restarts the NIC for another cause. */
 	uint32_t max_mtu;   /* or 0, if that depends on the kernel or the card */
+	const char *also_refuses; /* besides LRO and the MTU, while XDP is on */
 	bool (*obstacle)(const struct nic *nic, struct error *cause);
 	const char *unseen_causes; /* causes of a refusal that struct nic cannot show */
 } drivers[] = {
-	{ "bnxt_en", .obstacle = bnxt_obstacle,
+	{ "bnxt_en", .resets = true, .also_refuses = "separate RX and TX channels",
+	  .obstacle = bnxt_obstacle,
 	  .unseen_causes =
 		  "XDP needs a spare TX ring for each channel; lower the channels with `ethtool -L`" },
 	{ "bonding", .obstacle = bond_obstacle,
 	  .unseen_causes = "a member has no native XDP, or runs an XDP program of its own" },
-	{ "ena", .max_mtu = SINGLE_BUFFER_MTU, .obstacle = ena_obstacle },
-	{ "gve", .refuses_lro = true, .max_mtu = 2032, .obstacle = gve_obstacle,
+	{ "ena", .resets = true, .also_refuses = "more than half of its channels",
+	  .max_mtu = SINGLE_BUFFER_MTU, .obstacle = ena_obstacle },
+	{ "gve", .resets = true, .also_refuses = "more than half of its channels",
+	  .refuses_lro = true, .max_mtu = 2032, .obstacle = gve_obstacle,
 	  .unseen_causes = "this machine type's queue format is not GQI-QPL" },
 	{ "hv_netvsc", .refuses_lro = true, .max_mtu = 3506,
 	  .unseen_causes = "its virtual function refuses the program" },
-	{ "i40e", .sends_by_cpu = true },
-	{ "ixgbe", .refuses_lro = true, .max_mtu = 3050, .obstacle = ixgbe_obstacle,
+	{ "i40e", .resets = true, .sends_by_cpu = true },
+	{ "igb", .resets = true, .max_mtu = 3046 },
+	{ "ixgbe", .resets = true, .also_refuses = "SR-IOV", .refuses_lro = true, .max_mtu = 3050,
+	  .obstacle = ixgbe_obstacle,
 	  .unseen_causes = "DCB is on, or frames do not fit its buffers; try MTU 1500" },
-	{ "mlx5_core", .refuses_lro = true, .sends_by_cpu = true, .keeps_buffers = true,
+	{ "mlx5_core", .resets = true, .refuses_lro = true, .sends_by_cpu = true,
+	  .keeps_buffers = true,
 	  .unseen_causes =
 		  "hardware GRO is on, or the MTU is too large for striding RQ; turn off rx-gro-hw with `ethtool -K`, or rx_striding_rq with `ethtool --set-priv-flags`" },
+	{ "vmxnet3", .resets = true, .loses_program = true, .max_mtu = 3494 },
 };
 
 static const struct driver *driver_of(const struct nic *nic)
@@ -122,11 +134,51 @@ bool driver_obstacle(const struct nic *nic, struct error *cause)
 	return driver->obstacle && driver->obstacle(nic, cause);
 }
 
+/* igb keeps the buffers that it has, and takes small ones for frames that fit in them. */
+static uint32_t max_mtu_while_attached(const struct nic *nic)
+{
+	if (!strcmp(nic->driver, "igb") && nic->interface.mtu <= IGB_SMALL_BUFFER_MTU)
+		return IGB_SMALL_BUFFER_MTU;
+	return driver_of(nic)->max_mtu;
+}
+
+static void add_refusal(struct error *list, const char *setting)
+{
+	if (setting)
+		error_set(list, "%s%s%s", list->text, *list->text ? ", and " : "", setting);
+}
+
+bool driver_first_attach(const struct nic *nic, struct error *effects)
+{
+	const struct driver *driver = driver_of(nic);
+	const uint32_t max_mtu = max_mtu_while_attached(nic);
+	struct error refused = { "" };
+
+	if (!driver->resets && (!nic->is_pci || !strcmp(nic->driver, "virtio_net")))
+		return false;
+	error_set(effects,
+		  "the link of %s %s for up to a few seconds at the first attach, and at a detach",
+		  nic->interface.name, driver->resets ? "drops" : "may drop");
+	add_refusal(&refused, max_mtu ? text_format("an MTU above %u", max_mtu).s : NULL);
+	add_refusal(&refused, driver->refuses_lro ? "LRO" : NULL);
+	add_refusal(&refused, driver->also_refuses);
+	if (*refused.text)
+		error_set(effects, "%s; in between, %s %s %s", effects->text, nic->driver,
+			  driver->loses_program ? "falls back on generic mode at" : "refuses",
+			  refused.text);
+	return true;
+}
+
 unsigned int driver_sending_cpus(const struct nic *nic)
 {
 	const unsigned int channels = nic->channels.combined_count;
 
 	return driver_of(nic)->sends_by_cpu && channels < nic->possible_cpus ? channels : 0;
+}
+
+bool driver_loses_program(const struct nic *nic)
+{
+	return driver_of(nic)->loses_program;
 }
 
 bool driver_keeps_buffers(const struct nic *nic)

@@ -18,6 +18,15 @@ bool driver_obstacle(const struct nic *nic, struct error *cause);
 /* Gives the likeliest cause of a refusal with the errno @code, when no obstacle was found. */
 void driver_guess(const struct nic *nic, int code, struct error *cause);
 
+/* Returns whether turning native XDP on disturbs @nic. If so, @effects says how. */
+bool driver_first_attach(const struct nic *nic, struct error *effects);
+
+/*
+ * Returns whether the driver stops running its program when the NIC is set down, or its MTU or
+ * rings change. The kernel goes on reporting that program as attached.
+ */
+bool driver_loses_program(const struct nic *nic);
+
 /* Returns how many CPUs, from the first on, can send a frame that XDP redirects here; 0 for all. */
 unsigned int driver_sending_cpus(const struct nic *nic);
 

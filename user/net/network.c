@@ -68,6 +68,7 @@ static int on_link(const struct nlmsghdr *message, void *data)
 		.index = link->ifi_index,
 		.master = (int)number(attribute(message, size, IFLA_MASTER)),
 		.mtu = number(attribute(message, size, IFLA_MTU)),
+		.carrier_downs = number(attribute(message, size, IFLA_CARRIER_DOWN_COUNT)),
 		.xdp_program_id = number(nested(xdp, IFLA_XDP_PROG_ID)),
 		.xdp_generic = nested(xdp, IFLA_XDP_SKB_PROG_ID),
 		.is_running = link->ifi_flags & IFF_RUNNING,
@@ -76,6 +77,7 @@ static int on_link(const struct nlmsghdr *message, void *data)
 		.lacks_arp = link->ifi_flags & (IFF_LOOPBACK | IFF_NOARP),
 		.is_vlan = !strcmp(kind, "vlan"),
 		.is_bridge = !strcmp(kind, "bridge"),
+		.suits_guests = !strcmp(kind, "veth") || !strcmp(kind, "tun"),
 		.is_bond = !strcmp(kind, "bond"),
 		.is_bond_member = !strcmp(string(nested(kinds, IFLA_INFO_SLAVE_KIND)), "bond"),
 	};

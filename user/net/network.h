@@ -4,7 +4,8 @@
  *
  * The rest of this folder builds on it. nic.c adds a device's ethtool settings, drivers.c knows
  * which of those rule out native XDP, and advice.c turns both into advice for the operator.
- * routes.c finds where a reply must go. conntrack.c stands alone.
+ * routes.c finds where a reply must go, and default_route.c which interfaces face the network.
+ * conntrack.c stands alone.
  * Nothing here changes any setting.
  */
 #pragma once
@@ -19,12 +20,14 @@ struct interface {
 	int master;	    /* the index of its bond or bridge, or 0 */
 	uint8_t address[6]; /* if it is Ethernet */
 	uint32_t mtu;
-	uint32_t vlan_tag;	 /* a VLAN's protocol and then its ID, 16 bits each */
+	uint32_t vlan_tag; /* a VLAN's protocol and then its ID, 16 bits each */
+	uint32_t carrier_downs;
 	uint32_t xdp_program_id; /* or 0 */
 	bool xdp_generic;
 	bool is_running; /* It is up, and has a carrier. */
 	bool is_ethernet, is_vlan, is_bridge, is_bond, is_bond_member;
-	bool lacks_arp;	 /* as a loopback or dummy device does */
+	bool suits_guests; /* It is a veth or a tap, as the port of a container or a guest is. */
+	bool lacks_arp;	   /* as a loopback or dummy device does */
 	bool is_ip_only; /* Its frames start with an IP header, as those of tun and WireGuard do. */
 	bool filters_vlans;		     /* it is a bridge with VLAN filtering on */
 	uint8_t bond_mode, bond_hash_policy; /* BOND_MODE_* and BOND_XMIT_POLICY_* */

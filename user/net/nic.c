@@ -8,6 +8,7 @@
 #include <sys/sysinfo.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 
 static void ask_ethtool(int fd, const char *name, void *command)
 {
@@ -41,6 +42,8 @@ struct nic nic_read(const struct interface *interface)
 	nic.lro = flags.data & ETH_FLAG_LRO;
 	nic.strips_vlan_tags = flags.data & ETH_FLAG_RXVLAN;
 	nic.gro = gro.data;
+	nic.is_pci = *driver.bus_info &&
+		     !access(text_format("/sys/bus/pci/devices/%s", driver.bus_info).s, F_OK);
 	nic.vf_count = count_vfs(driver.bus_info);
 	nic.possible_cpus = get_nprocs_conf();
 	return nic;

@@ -10,6 +10,7 @@ struct nic {
 	struct interface interface;
 	char driver[32];
 	bool lro, gro, strips_vlan_tags;
+	bool is_pci;
 	struct ethtool_channels channels;
 	unsigned int vf_count; /* SR-IOV virtual functions */
 	unsigned int possible_cpus;

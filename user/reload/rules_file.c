@@ -85,10 +85,11 @@ static bool use_copy_of_culprit(const struct config *config, const struct range 
 
 void rules_file_take_interfaces(const struct rules_source *source, struct config *config)
 {
-	if (!source->interface_count)
-		return;
-	memcpy(config->interfaces, source->interfaces, sizeof(config->interfaces));
-	config->interface_count = source->interface_count;
+	if (source->interface_count) {
+		memcpy(config->interfaces, source->interfaces, sizeof(config->interfaces));
+		config->interface_count = source->interface_count;
+	}
+	default_route_apply(&source->default_route, config);
 }
 
 int rules_file_load_for_host(const struct rules_source *source, const struct config_files *copies,

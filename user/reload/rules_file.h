@@ -18,7 +18,7 @@ int rules_file_load(const char *path, const char *base_dir, struct config **out,
 int rules_file_certificate(const struct config *config, struct certificate **out,
 			   struct error *err);
 
-/* Replaces @config's interfaces with those of -i, if there are any. */
+/* Replaces @config's interfaces with those of -i, if any, and resolves `default-route`. */
 void rules_file_take_interfaces(const struct rules_source *source, struct config *config);
 
 /*

@@ -91,6 +91,11 @@ static void add_interfaces(struct status *status, const struct dataplane *datapl
 
 		add_interface(status, dataplane, pin_dir, &all, interface->name,
 			      interface->generic ? "generic" : "native");
+		if (link_has_lost_program(&all, interface))
+			status_problem(
+				status,
+				"%s was reset, and its driver then stops running the program; a running daemon attaches again, except with `libxdp`",
+				interface->name);
 	}
 }
 

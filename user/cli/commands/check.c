@@ -36,7 +36,7 @@ static void render(const json_t *result)
 }
 
 /* Adds the findings of --host to @result, and returns how many are errors. */
-static int add_host(json_t *result, const struct config *config, const struct paths *paths)
+static int add_host(json_t *result, struct config *config, const struct paths *paths)
 {
 	json_t *findings = check_host(config, paths), *finding;
 	int errors = 0;

@@ -14,6 +14,7 @@
 #include "reload/rules_file.h"
 #include "net/advice.h"
 #include "net/cookie_obstacles.h"
+#include "net/default_route.h"
 #include "net/drivers.h"
 #include "kernel/dispatcher.h"
 #include "kernel/extensions.h"
@@ -62,9 +63,11 @@ static void check_kernel(const struct host *host)
 
 	uname(&system);
 
-	bool is_recent = add_outcome(host, "kernel", dataplane_check_kernel(&err), &err,
-				     text_format("Linux %s", system.release).s);
+	/* Only a privileged process can probe the kernel. */
+	struct error lack;
 	int rc = dataplane_check_privileges(&err);
+	bool has_features = add_outcome(host, "kernel", rc ? 0 : dataplane_check_kernel(&lack),
+					&lack, text_format("Linux %s", system.release).s);
 
 	if (!rc && host->config->libxdp)
 		rc = dataplane_check_libxdp_privileges(&err);
@@ -74,10 +77,10 @@ static void check_kernel(const struct host *host)
 
 	if (realtime_warning())
 		add_finding(host, "kernel", "warning", "%s", realtime_warning());
-	if (is_recent && is_capable)
+	if (has_features && is_capable)
 		add_outcome(host, "program", dataplane_load(&private_copy, &dataplane, &err), &err,
 			    "the kernel accepts it");
-	if (is_recent && is_capable && host->config->libxdp)
+	if (has_features && is_capable && host->config->libxdp)
 		add_outcome(host, "libxdp", extensions_check(&err), &err,
 			    "the kernel can run a dispatcher");
 }
@@ -138,6 +141,9 @@ static void check_driver(const struct host *host, const struct interfaces *all,
 		add_finding(host, "driver", "warning", "%s is likely to refuse native XDP: %s",
 			    interface->name, cause.text);
 		generic = mode == MODE_AUTO;
+	} else if (!generic && !interface->xdp_program_id &&
+		   advice_first_attach(all, interface, &cause)) {
+		add_finding(host, "driver", "warning", "%s", cause.text);
 	}
 
 	struct advice advice = advice_for(all, interface, generic, sends_frames(host->config));
@@ -285,7 +291,20 @@ static void check_fleet(const struct host *host)
 	add_finding(host, "redis", result, "%s", finding.text);
 }
 
-json_t *check_host(const struct config *config, const struct paths *paths)
+static void resolve_default_route(const struct host *host, struct config *config)
+{
+	const struct default_route route = default_route_find();
+	struct error err;
+
+	default_route_apply(&route, config);
+	if (default_route_check(&route, config, &err))
+		add_finding(host, "interface", "error", "%s", err.text);
+	for (size_t i = 0; i < route.interface_count; i++)
+		add_finding(host, "interface", "ok", "%s stands for %s", DEFAULT_ROUTE,
+			    route.interfaces[i]);
+}
+
+json_t *check_host(struct config *config, const struct paths *paths)
 {
 	struct host host = { .config = config, .paths = paths, .findings = json_array() };
 
@@ -294,8 +313,11 @@ json_t *check_host(const struct config *config, const struct paths *paths)
 	if (!config->interface_count)
 		add_finding(&host, "interface", "error",
 			    "none is named; add -i IFACE, or `interfaces:` to the file");
+	if (default_route_is_named(config))
+		resolve_default_route(&host, config);
 	for (size_t i = 0; i < config->interface_count; i++)
-		check_interface(&host, config->interfaces[i]);
+		if (strcmp(config->interfaces[i], DEFAULT_ROUTE) != 0)
+			check_interface(&host, config->interfaces[i]);
 	for (size_t i = 0; i < config->rule_count; i++)
 		if (config->rules[i].action == ACTION_REDIRECT)
 			check_target(&host, &config->rules[i]);

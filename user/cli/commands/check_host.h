@@ -7,4 +7,4 @@
 #include "config/config.h"
 
 /* Returns an array of {check, result, message}, where a result is "ok", "warning" or "error". */
-json_t *check_host(const struct config *config, const struct paths *paths);
+json_t *check_host(struct config *config, const struct paths *paths);

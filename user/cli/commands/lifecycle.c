@@ -51,6 +51,7 @@ static int run(const struct invocation *invocation, struct error *err)
 	struct daemon_options options = {
 		.paths = invocation->paths,
 		.source.path = option_value(invocation, "config"),
+		.source.default_route = default_route_find(),
 		.observe = option_value(invocation, "observe"),
 		.keep = option_value(invocation, "keep"),
 		.reset_state = option_value(invocation, "reset-state"),

@@ -89,6 +89,25 @@ static struct link_result link_create(const struct dataplane *dataplane,
 	return result;
 }
 
+/* Attaching takes the carrier down too, so this reads the interfaces afresh. */
+static void note_driver_has_program(struct hg_interface *wanted)
+{
+	CLEANUP(interfaces) struct interfaces all = { 0 };
+	struct error ignored;
+
+	interfaces_read(&all, &ignored);
+	wanted->program_losses =
+		interface_program_losses(&all, interfaces_by_name(&all, wanted->name));
+}
+
+/* A link that was kept may have lost its program while no daemon ran. */
+static void keep_program_losses(const struct hg_globals *globals, struct hg_interface *wanted)
+{
+	for (size_t i = 0; i < globals->interface_count; i++)
+		if (!strcmp(globals->interfaces[i].name, wanted->name))
+			wanted->program_losses = globals->interfaces[i].program_losses;
+}
+
 /* What links_attach() has done to one interface, so that it can be undone. */
 struct attempt {
 	struct hg_interface interface;
@@ -282,21 +301,51 @@ int links_attach(struct dataplane *dataplane, const struct config *config,
 			 __ATOMIC_SEQ_CST);
 	remove_other_links(pin_dir, config);
 	remove_other_members(pin_dir, &all, config, key);
+	for (struct attempt *each = attempts.items; each < attempts.items + count; each++) {
+		if (each->created || each->swapped)
+			note_driver_has_program(&each->interface);
+		else
+			keep_program_losses(dataplane->globals, &each->interface);
+	}
 	for (size_t i = 0; i < count; i++)
 		dataplane->globals->interfaces[i] = attempts.items[i].interface;
 	dataplane->globals->interface_count = count;
 	return 0;
 }
 
+/* The kernel skips the driver when a link is given the program that it has, so the link must go. */
+static struct link_result link_renew(struct dataplane *dataplane, struct hg_interface *wanted,
+				     const struct config *config)
+{
+	CLEANUP(interfaces) struct interfaces all = { 0 };
+	struct link_result result = { .state = LINK_UNPINNABLE };
+
+	if (link_remove(dataplane->pin_dir, wanted->name, &result.why) ||
+	    interfaces_read(&all, &result.why))
+		return result;
+	result = link_create(dataplane, &all, wanted, config);
+	note_driver_has_program(wanted);
+	return result;
+}
+
 struct link_result link_restore(struct dataplane *dataplane, const struct interfaces *all,
 				struct hg_interface *wanted, const struct config *config)
 {
 	const char *pin_dir = dataplane->pin_dir;
+	const struct link_status status =
+		link_status(all, pin_dir, dataplane->programs[PROGRAM_XDP], wanted->name);
 
-	if (link_status(all, pin_dir, dataplane->programs[PROGRAM_XDP], wanted->name).attached)
+	/* libxdp's dispatcher is not headgate's to take off. */
+	if (status.attached && !status.is_member && link_has_lost_program(all, wanted))
+		return link_renew(dataplane, wanted, config);
+	if (status.attached)
 		return (struct link_result){ .state = LINK_KEPT };
 
 	struct link_result result = link_predict(all, pin_dir, wanted->name, config);
 
-	return result.state == LINK_CREATED ? link_create(dataplane, all, wanted, config) : result;
+	if (result.state != LINK_CREATED)
+		return result;
+	result = link_create(dataplane, all, wanted, config);
+	note_driver_has_program(wanted);
+	return result;
 }

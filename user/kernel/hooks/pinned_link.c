@@ -10,6 +10,7 @@
 #include "kernel/hooks/egress.h"
 #include "kernel/identity.h"
 #include "kernel/pins.h"
+#include "net/advice.h"
 
 struct link_status link_status(const struct interfaces *all, const char *pin_dir, int program,
 			       const char *name)
@@ -39,6 +40,14 @@ struct link_status link_status(const struct interfaces *all, const char *pin_dir
 		.index = named->index,
 		.interface = named,
 	};
+}
+
+bool link_has_lost_program(const struct interfaces *all, const struct hg_interface *wanted)
+{
+	const struct interface *interface = interfaces_by_name(all, wanted->name);
+
+	return interface && interface->is_running && interface->xdp_program_id &&
+	       interface_program_losses(all, interface) != wanted->program_losses;
 }
 
 /* Takes the egress program off too, if the link's interface is in this network namespace. */

@@ -4,6 +4,7 @@
 
 #include <linux/bpf.h>
 
+#include "abi/globals.h"
 #include "net/network.h"
 
 struct link_status {
@@ -21,6 +22,9 @@ struct link_status {
  */
 struct link_status link_status(const struct interfaces *all, const char *pin_dir, int program,
 			       const char *name);
+
+/* Returns whether the driver may have stopped running the program that @wanted's link has. */
+bool link_has_lost_program(const struct interfaces *all, const struct hg_interface *wanted);
 
 /* Detaches and unpins the link of the interface called @name. Having none is no error. */
 int link_remove(const char *pin_dir, const char *name, struct error *err);
