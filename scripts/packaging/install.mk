@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-# `make install`, and `make deb`, which packs the same files.
+# `make install`; `make deb`, which packs the same files; and `make image`.
 PREFIX ?= /usr/local
 SBINDIR ?= $(PREFIX)/sbin
 DATADIR ?= $(PREFIX)/share
@@ -14,7 +14,7 @@ RULES_FILE = $(DESTDIR)$(SYSCONFDIR)/headgate/headgate.yaml
 install_text = sed 's|@SBINDIR@|$(SBINDIR)|; s|@SYSCONFDIR@|$(SYSCONFDIR)|; s|@DOCDIR@|$(DOCDIR)|' \
 	$(1) | install -D -m 644 /dev/stdin "$(DESTDIR)$(2)"
 
-.PHONY: install deb
+.PHONY: install deb image
 
 install: all $(BUILD)/headgate.8 $(BUILD)/headgate.5 $(BUILD)/headgate.yaml
 	install -D -m 755 $(BUILD)/headgate "$(DESTDIR)$(SBINDIR)/headgate"
@@ -40,3 +40,7 @@ deb: all
 	rm -rf $(BUILD)/deb
 	$(MAKE) install DESTDIR=$(BUILD)/deb/debian/headgate PREFIX=/usr UNITDIR=/lib/systemd/system
 	$(PACKAGING)/build-deb $(BUILD)/deb $(VERSION) $(BUILD)
+
+image: all $(BUILD)/headgate.yaml
+	$(PACKAGING)/build-image $(BUILD)/headgate $(BUILD)/headgate.yaml $(VERSION) \
+		$(BUILD)/headgate-$(VERSION).oci.tar

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""What `make install` and `make deb` deliver. vm/test_service.py runs it under systemd."""
+"""What `make install`, `make deb` and `make image` deliver. vm/test_service.py adds systemd."""
 
 import json
 import os
@@ -10,18 +10,24 @@ import socket
 import pytest
 
 from harness import sandbox
-from harness.packets import SOURCE, icmp
-from harness.process import HEADGATE, REPOSITORY, run
+from harness.container import Pod
+from harness.daemon import by_name
+from harness.network import count_datagrams
+from harness.packets import SOURCE, icmp, udp
+from harness.process import HEADGATE, REPOSITORY, run, wait_until
 from harness.service import WITH_UNIT_CAPABILITIES, unit_setting
 
 BUILD_S = 600
+# -Wcast-qual stands for a newer compiler's warnings. Optimizing would take most of the time.
+USERS_FLAGS = ["CFLAGS=-O0 -flto -std=c11 -Wcast-qual", "CPPFLAGS=-D_FORTIFY_SOURCE=3",
+               "LDFLAGS=-Wl,--as-needed"]
 
 pytestmark = [pytest.mark.xdist_group("package"), pytest.mark.unsanitized]
 
 
 @pytest.fixture(scope="module")
 def installed():
-    """A prefix and an unpacked package, made in a fresh clone that is then deleted."""
+    """A prefix, an unpacked package and an image, made in a fresh clone that is then deleted."""
     top = sandbox.ROOT / "package"
     origin, clone = top / "origin", top / "clone"
     git = ["git", "-c", "user.name=test", "-c", "user.email=", "--git-dir", origin,
@@ -29,11 +35,11 @@ def installed():
     run("git", "init", "--bare", origin)
     run(*git, "add", ".", cwd=REPOSITORY)
     run(*git, "commit", "--message", "The working tree")
-    run("git", "clone", origin, clone)
-    # Optimizing would take most of the time, and changes nothing that is checked here.
-    run("make", "-C", clone, "-j2", "CFLAGS=-O0", "install", f"PREFIX={top}/prefix",
+    run("git", "clone", "--depth", 1, origin.as_uri(), clone)
+    run("make", "-C", clone, "-j2", *USERS_FLAGS, "install", f"PREFIX={top}/prefix",
         timeout=BUILD_S)
-    run("make", "-C", clone, "deb", timeout=BUILD_S)
+    run("make", "-C", clone, "-j2", "deb", "image", timeout=BUILD_S)
+    shutil.move(*clone.glob("build/*.oci.tar"), top / "image.tar")
     run("dpkg-deb", "--extract", *clone.glob("build/*.deb"), top / "deb")
 
     rules = top / "prefix/etc/headgate/headgate.yaml"
@@ -62,6 +68,58 @@ def test_the_units_command_limits_once_an_interface_is_named(installed, headgate
     assert systemd.recv(100) == b"READY=1"
     assert 200 <= len(link.deliver([icmp(SOURCE[4])] * 20000)) < 20000
     assert daemon.stop() == 0 and link.xdp()
+
+
+@pytest.fixture
+def pod(installed, headgate, link):
+    link.edge.ip(f"route add default via {link.client_address[4]}")
+    return Pod(headgate, installed / "image.tar")
+
+
+def started(pod):
+    container = pod.start()
+    container.wait_for(lambda: pod.passes("startup"), "its startup probe passed")
+    assert pod.passes("liveness") and pod.passes("readiness")
+    return container
+
+
+def test_the_image_limits_with_its_own_rules(pod, link):
+    del pod.volumes["rules"]
+    started(pod)
+    assert 200 <= len(link.deliver([icmp(SOURCE[4])] * 20000)) < 20000
+    pod.execute("headgate", "pause")
+    assert pod.passes("liveness") and not pod.passes("readiness")
+
+
+def test_replacing_the_container_leaves_no_gap_and_loses_no_state(pod, link):
+    pod.rules.write_text(pod.rules.read_text().replace(
+        "rules: []", "rules: [{name: few, match: {ports: 9}, rate: 1/day, burst: 3}]"))
+    container = started(pod)
+    pod.execute("headgate", "ban", "203.0.113.9", "--for", "1h")
+    pod.execute("headgate", "set", "few", "rate=2/day")
+    frame = udp(SOURCE[4], to=link.edge_address[4])
+    assert len(link.deliver([frame] * 5)) == 3
+    server, program = link.edge.udp_server(9), link.xdp()
+    flood = link.flood(frame, rate=2000, seconds=300)
+    for signal in ("TERM", "KILL"):
+        pod.signal(signal)
+        wait_until(lambda: not container.running, "the container to end")
+        container = started(pod)
+    sent = flood.stop().packets
+
+    assert link.xdp() == program and count_datagrams(server) == 0
+    assert link.deliver([udp("203.0.113.9", 10)]) == []
+    assert "2/day" in pod.execute("headgate", "config").stdout
+    few = by_name(json.loads(pod.execute("headgate", "stats", "--json").stdout))["few"]
+    assert (few["admitted"], few["limited"]) == (3, 2 + sent)
+
+
+def test_the_container_needs_each_capability_that_it_is_granted(pod, link):
+    for name in pod.container["securityContext"]["capabilities"]["add"]:
+        container = pod.start(without=name)
+        assert container.wait() == 1 and f"lacks CAP_{name}" in container.log
+    started(pod)
+    assert link.xdp()
 
 
 def test_both_ways_install_the_same_files(installed):
