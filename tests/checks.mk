@@ -3,7 +3,7 @@
 PYTEST := /usr/bin/python3 -B -m pytest -q
 
 .PHONY: test-vm test-vm-quick test-vm-floods test-vm-tunnels test-vm-libxdp test-arm64
-.PHONY: verify test-compilers test-hiredis build-sanitized
+.PHONY: verify test-compilers test-clangs test-drivers test-hiredis build-sanitized
 .PHONY: test-sanitized test-sanitized-daemon fuzzers fuzz soak test-slow released
 
 KERNELS := 6.1 6.12
@@ -25,7 +25,8 @@ test-vm-6.1: VM_TESTS += vm/test_devices.py test_packets.py::test_replayed \
 	test_respond.py::test_answers_429_in_place_of_the_gateway
 test-vm-6.12: VM_TESTS += vm/test_devices.py vm/test_clock.py
 
-run_vm_tests = scripts/vm $* env HEADGATE_BIN=$(BUILD)/headgate $(PYTEST) $(VM_TESTS:%=tests/e2e/%)
+run_vm_tests = scripts/vm $* env HEADGATE_BIN=$(BUILD)/headgate \
+	HEADGATE_BUILDS=$(BUILD)/clang-$(NEWEST_CLANG)/headgate $(PYTEST) $(VM_TESTS:%=tests/e2e/%)
 
 test-vm: $(KERNELS:%=test-vm-%)
 test-vm-%: all
@@ -69,8 +70,41 @@ verify-%: all
 		$(PYTEST) -rP tests/e2e/test_every_feature.py
 
 # Each clang lays out the BPF program in its own way, and the oldest verifier is the strictest.
+CLANGS := 14 15 16 17 18 19 20 21 22
+NEWEST_CLANG := $(lastword $(CLANGS))
+
+$(BUILD)/clang-%/headgate: all
+	@$(MAKE) BUILD=$(@D) CLANG="$$(scripts/find-clang $*)" WERROR= $(@D)/user/kernel/object.o
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $(@D)/user/kernel/object.o \
+		$(filter-out %/kernel/object.o,$(OBJECTS)) $(LIBS)
+
 test-compilers:
-	@$(MAKE) BUILD=$(BUILD)/clang-19 CC=clang-19 CLANG=clang-19 verify-$(firstword $(KERNELS))
+	@$(MAKE) test-clangs CLANGS="$$(for n in $(CLANGS); do scripts/find-clang $$n >&2 && echo $$n; done | xargs)"
+
+test-clangs: $(CLANGS:%=$(BUILD)/clang-%/headgate)
+	@for program in $^; do \
+		echo $$program; \
+		HEADGATE_BIN=$$program $(PYTEST) tests/e2e/test_packets.py tests/e2e/test_every_feature.py || exit; \
+	done
+	@scripts/vm 6.1 env HEADGATE_BUILDS="$^" $(PYTEST) -rP tests/e2e/vm/test_compilers.py
+
+# The main build is by the oldest clang, and CI loads the newest's beside it.
+test-vm-quick-6.1 test-vm-6.1: $(BUILD)/clang-$(NEWEST_CLANG)/headgate
+test-vm-quick-6.1 test-vm-6.1: VM_TESTS += vm/test_compilers.py
+
+DRIVERS := igb vmxnet3
+DRIVER_TESTS := vm/test_drivers.py test_reject.py::test_real_clients_fail_at_once \
+	test_syncookie.py::test_a_first_syn_gets_what_the_kernel_gives_with_the_daemon_dead \
+	test_respond.py::test_answers_429_in_place_of_the_gateway \
+	test_spare_and_auto_ban.py::test_only_a_live_connection_is_established \
+	test_compatibility.py::test_a_pause_and_a_pending_revert_outlast_an_upgrade
+
+# vmxnet3 has no XDP in Linux 6.1.
+test-drivers: all released
+	@for driver in $(DRIVERS); do \
+		HEADGATE_VM_NIC=$$driver HEADGATE_VM_DEADLINE_S=2400 scripts/vm 6.12 \
+			env HEADGATE_BIN=$(BUILD)/headgate $(PYTEST) $(DRIVER_TESTS:%=tests/e2e/%) || exit; \
+	done
 
 HIREDIS := $(abspath $(BUILD))/hiredis
 HIREDIS_TESTS := tests/e2e/test_fleet_connection.py

@@ -9,6 +9,7 @@
 sandbox   the mount and network namespaces around the whole run
 lab       makes and owns a test's namespaces, links, daemons and other processes
 network   Namespace (commands, sockets) and Link (raw frames, floods)
+nic       a Link over a guest's emulated NICs
 daemon    Headgate: one instance's daemon, commands and metrics
 bans      lists bans and trust, and sees who passes
 incidents floods that open one, and a receiver for `notify`
@@ -17,6 +18,7 @@ nginx     a real web server
 site      real HTTPS, HTTP/3 and DNS servers, and their clients
 terminal  runs a command in tmux, and reads its screen
 service   the systemd unit's settings and capabilities
+container runs the image under a real runtime, as the DaemonSet would
 systemd   boots a real systemd, in a guest
 redis     real Redis servers: single, with Sentinel, or a cluster
 fleet     many hosts behind one client, and traffic spread over them

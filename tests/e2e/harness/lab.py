@@ -6,7 +6,7 @@ import itertools
 import shutil
 import signal
 
-from . import sandbox
+from . import nic, sandbox
 from .daemon import Headgate
 from .network import Link, Namespace
 from .process import Process, run
@@ -46,8 +46,11 @@ class Lab(contextlib.ExitStack):
         return Namespace(self, name)
 
     def link(self, client, edge, number=0, mtu=1500):
-        """Links that share a namespace need different numbers."""
-        return Link(client, edge, number, mtu)
+        """Links that share a namespace need different numbers.
+
+        Under `make test-drivers`, number 0 is the emulated NIC.
+        """
+        return (nic.NicLink if nic.DRIVER and not number else Link)(client, edge, number, mtu)
 
     def headgate(self, *links):
         """An instance with places of its own, for the edge ends of `links`."""

@@ -13,7 +13,7 @@ HEADGATE = Path(os.environ.get("HEADGATE_BIN", REPOSITORY / "build/headgate")).r
 FIRST_RELEASE, RELEASED = (REPOSITORY / f"build/{version}/build/headgate"
                            for version in ("0.1.0", "0.2.0"))
 
-DEADLINE_S = 60
+DEADLINE_S = 180 if "HEADGATE_VM" in os.environ else 60  # Emulation is slow.
 
 
 def wait_until(condition, what="the condition", timeout_s=DEADLINE_S):

@@ -1,33 +1,15 @@
 # SPDX-License-Identifier: MIT
 """VLANs, bonds and a NIC with a real driver. `make test-vm` runs these in its guests."""
 
-import json
-import os
 import socket
 
-from harness.network import Link
+from harness.nic import NicLink
 from harness.packets import DOT1Q, SOURCE, tagged, udp
-from harness.process import run, wait_until
+from harness.process import wait_until
 
 RULES = "rules: [{name: udp, match: {proto: udp}, rate: 1/day, burst: 10}]\n"
 FRAMES = [udp(SOURCE[4])] * 30 + [udp(SOURCE[6])] * 30
 ADMITTED = FRAMES[:10] + FRAMES[-10:]
-
-
-class VirtioLink(Link):
-    """The guest's two NICs, which QEMU wires to each other."""
-
-    def create(self):
-        assert "HEADGATE_VM" in os.environ, "this takes NICs away, so it runs only in scripts/vm"
-        at_home = ["nsenter", "--target", 1, "--net", "ip"]
-        nics = {nic["address"]: nic["ifname"]
-                for nic in json.loads(run(*at_home, "-json", "link").stdout)}
-        for end, side, name in ((1, self.client, self.client_name), (2, self.edge, self.name)):
-            run(*at_home, "link", "set", nics[f"02:00:00:00:00:0{end}"], "netns", side.name,
-                "name", name)
-            # The default, fq_codel, reorders flows once the NIC's ring has been full.
-            side.run("tc", "qdisc", "replace", "dev", name, "root", "pfifo")
-            side.ip(f"link set {name} up")
 
 
 def test_a_vlan_is_refused_and_its_parent_protects_it(headgate, link):
@@ -85,7 +67,7 @@ def test_stripped_vlan_tags_are_pointed_out_under_reject(headgate, link):
 
 
 def test_a_virtio_nic_is_limited_natively_across_a_crash(lab):
-    link = VirtioLink(lab.namespace("client"), lab.namespace("edge"), 0, 1500)
+    link = NicLink(lab.namespace("client"), lab.namespace("edge"), 0, 1500)
     headgate = lab.headgate(link)
     headgate.start(RULES)
     assert link.xdp()["mode"] == "native"
@@ -112,3 +94,15 @@ def test_a_bond_rejects_only_for_its_own_address(lab, headgate, link):
     wait_until(lambda: headgate.rule("out")["limited"] == 2)
     assert {row["result"]: row["packets"] for row in headgate.stats()["actions"]} == {
         "done": 1, "unanswerable": 1}
+
+
+def test_the_default_route_is_followed_down_to_the_bond(lab, headgate, link):
+    lab.link(lab.namespace("guest"), link.edge, 1)
+    link.edge.ip("link add uplink type bond mode active-backup", "link set e0 down",
+                 "link set e0 master uplink", "link set uplink up",
+                 "link add link uplink name tagged type vlan id 100", "link add br0 type bridge",
+                 "link set tagged master br0 up", "link set e1 master br0", "link set br0 up",
+                 "address add 198.19.0.2/24 dev br0", "route add default via 198.19.0.1")
+    headgate.interfaces = ["default-route"]
+    headgate.start(RULES)
+    assert [each["name"] for each in headgate.json("status")["interfaces"]] == ["uplink"]
