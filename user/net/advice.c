@@ -140,8 +140,10 @@ struct hg_sender sender_for(const struct interfaces *all, const struct interface
 	/* A bond redirects a reply to the member that it picks, which may be another. */
 	const bool redirects = interface->is_bond && interface->bond_mode != BOND_MODE_ACTIVEBACKUP;
 
+	/* Generic XDP splits a jumbo frame, and Linux 6.12 then leaks each page that is trimmed
+	 * off. */
 	if (generic)
-		return (struct hg_sender){ 0 };
+		return (struct hg_sender){ .keeps_buffers = true };
 	return (struct hg_sender){
 		.cpus = redirects ? interface_sending_cpus(all, interface) : 0,
 		.strips_tags = carries_vlans(all, interface) &&

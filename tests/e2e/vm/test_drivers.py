@@ -4,6 +4,8 @@
 A NIC pads short frames, strips VLAN tags, bounds the MTU, and resets when XDP is attached.
 """
 
+from pathlib import Path
+
 import pytest
 
 from harness import packets as p
@@ -13,11 +15,18 @@ from harness.process import wait_until
 from harness.tap import Tap
 from test_packets import PROBES, TABLES, rows
 from test_redirect import rules as redirecting, scrubber, tap_on
-from test_reject import RULES as REJECTING, FIRST, exchanges, results
+from test_reject import RULES as REJECTING, FIRST, SPLIT_IN_GENERIC_MODE, exchanges, results
 from test_upgrade import WALL, disown
 
 RULES = "{sources: 1024, rules: [{name: udp, match: {proto: udp}, rate: 1/day, burst: 10}]}"
 MAX_NATIVE_MTU = {"igb": 3046, "vmxnet3": 3494}[DRIVER]
+
+
+@pytest.fixture(autouse=True)
+def kernel_stays_sound():
+    """A bad page or a driver's warning taints the kernel."""
+    yield
+    assert Path("/proc/sys/kernel/tainted").read_text() == "0\n"
 
 
 def link_with(lab, mtu):
@@ -121,8 +130,8 @@ def test_rejections_are_right_to_the_byte(lab, mtu):
         pairs = [(frame, answer) for frame, answer in exchanges(source)
                  if len(frame) <= mtu and frame[12:14] in (b"\x08\x00", b"\x86\xdd")]
         assert link.deliver([frame for frame, _ in pairs]) == []
-        assert [padded(seen) for seen in tap.take(len(pairs))] == [
-            padded(answer) for _, answer in pairs]
+        answers = [padded(answer) for frame, answer in pairs if len(frame) <= SPLIT_IN_GENERIC_MODE]
+        assert [padded(seen) for seen in tap.take(len(answers))] == answers
 
 
 def test_a_vlan_whose_tag_is_stripped_is_limited_and_answered(headgate, link):
