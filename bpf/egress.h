@@ -53,7 +53,7 @@ VERIFIED_ALONE int follow_segment(struct __sk_buff *skb, const struct hg_headers
 	__be32 sequence;
 
 	if (flags & (TCP_SYN | TCP_RST)) {
-		erase_note(NOTE_UNANSWERED, flow, 0);
+		note_answered(flow);
 		if ((flags & (TCP_SYN | TCP_ACK)) == (TCP_SYN | TCP_ACK))
 			note_open_service(HG_BUDGET_TCP + headers->source_port);
 		if (state != NO_CONNECTION)
@@ -217,8 +217,12 @@ HG_INLINE __u32 hide_fragmenting(void *ip, __be16 type)
 }
 
 /* Parses a copy of plain headers. Outgoing IP options are too rare to follow. */
-HG_INLINE bool parse_outgoing(struct __sk_buff *skb, struct hg_headers *headers)
+VERIFIED_ALONE int parse_copy(struct __sk_buff *skb, struct hg_headers *headers)
 {
+	if (!headers)
+		return false;
+	*headers = (struct hg_headers){};
+
 	struct header_copy copy = {};
 	void *start = (void *)&copy + IP_ALIGN_BYTES;
 	struct cursor cursor = { .frame = { NULL, start, &copy + 1 },
@@ -243,6 +247,33 @@ HG_INLINE bool parse_outgoing(struct __sk_buff *skb, struct hg_headers *headers)
 	return true;
 }
 
+/* The stack keeps the headers of its own packets in the linear part, where they need no copy. */
+HG_INLINE bool parse_outgoing(struct __sk_buff *skb, struct hg_headers *headers)
+{
+	struct cursor cursor = {
+		.frame = { NULL, (void *)(long)skb->data, (void *)(long)skb->data_end },
+		.offset = ETH_HLEN,
+		.more_fragments = true,
+	};
+
+	return (!constants.replay && likely(!globals.any_lacks_ethernet) &&
+		likely(parse_at_fixed_offsets(&cursor, headers, skb->len))) ||
+	       parse_copy(skb, headers);
+}
+
+/* Returns whether the packet goes on with a connection whose entry is up to date. */
+HG_INLINE bool changes_nothing(const struct hg_headers *headers)
+{
+	const bool is_tcp = headers->protocol == IPPROTO_TCP;
+	const __u64 flow = key_of_outgoing(headers);
+	const struct hg_timed_set *set = set_of_connection(flow);
+
+	return set && !(headers->tcp_flags & (TCP_SYN | TCP_FIN | TCP_RST)) &&
+	       hg_timed_get(set, flow) ==
+		       hg_connection_entry(flow, is_tcp ? HG_FLOW_OPEN : HG_FLOW_LINGERING,
+					   flow_time_s());
+}
+
 VERIFIED_ALONE int follow_icmp(struct __sk_buff *skb)
 {
 	__be16 type = 0;
@@ -262,12 +293,16 @@ int headgate_egress(struct __sk_buff *skb)
 {
 	struct hg_headers headers = {};
 
+	advance_coarse_clock();
 	if (!parse_outgoing(skb, &headers)) {
 		follow_icmp(skb);
 		return TC_ACT_UNSPEC;
 	}
+	in_memory(&headers);
 	note_sender(&headers);
 	watch_for_cookies(skb, &headers);
+	if (likely(changes_nothing(&headers)))
+		return TC_ACT_UNSPEC;
 	if (headers.protocol == IPPROTO_TCP)
 		follow_segment(skb, &headers);
 	else

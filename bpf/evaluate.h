@@ -4,8 +4,9 @@
 
 #include "lib/deadline.h"
 #include "limit/decision.h"
-#include "limit/bucket.h"
+#include "limit/batch.h"
 #include "limit/fleet_quota.h"
+#include "limit/lease.h"
 #include "limit/window_rules.h"
 #include "match/ban_trust.h"
 #include "match/classify.h"
@@ -13,6 +14,7 @@
 #include "connection/returning.h"
 #include "connection/seen.h"
 #include "protect/protect.h"
+#include "survey.h"
 
 HG_INLINE bool may_be_established(struct xdp_md *ctx, struct packet *packet)
 {
@@ -24,17 +26,31 @@ HG_INLINE bool may_be_established(struct xdp_md *ctx, struct packet *packet)
 	return can_have_proof && (proof_of(ctx, packet) != PROOF_NONE || is_blind_at(headers));
 }
 
-HG_INLINE bool may_be_returning(const struct hg_headers *headers)
+HG_INLINE bool may_be_returning(struct packet *packet)
 {
-	return is_returning(headers) || is_blind_at(headers);
+	return is_returning(packet) || is_blind_at(&packet->headers);
 }
 
-VERIFIED_ALONE int is_spared(struct xdp_md *ctx, struct packet *packet, __u32 flags)
+VERIFIED_ALONE int look_up_spares(struct xdp_md *ctx, struct packet *packet, __u32 flags)
 {
-	return packet &&
-	       hg_is_spared(flags, is_seen(packet->cache.sighting),
-			    trust_of(packet) != HG_COVER_NONE, may_be_established(ctx, packet),
-			    may_be_returning(&packet->headers));
+	if (!packet)
+		return false;
+
+	const bool is_spared = hg_is_spared(
+		flags, is_seen(packet->cache.sighting), trust_of(packet) != HG_COVER_NONE,
+		may_be_established(ctx, packet), may_be_returning(packet));
+
+	if (!is_spared)
+		packet->not_spared_by |= flags;
+	return is_spared;
+}
+
+HG_INLINE bool is_spared(struct xdp_md *ctx, struct packet *packet, const struct hg_rule *rule)
+{
+	const __u32 spares = rule->flags & HG_RULE_SPARES;
+
+	return (spares & packet->spared_by) ||
+	       (unlikely(spares & ~packet->not_spared_by) && look_up_spares(ctx, packet, spares));
 }
 
 HG_INLINE __u32 tier_of_class(const struct packet *packet, __u32 class, __u32 position)
@@ -101,71 +117,178 @@ HG_INLINE enum outcome charge_rule(struct charge_args *args, const struct hg_rul
 	return outcome;
 }
 
-/* Applies the rule at @position, of whatever kind. Returns an enum outcome. */
-VERIFIED_ALONE int evaluate(struct xdp_md *ctx, struct packet *packet, struct charge_args *args,
-			    __u32 position, struct hg_counters *counters)
+/* Charges the rule at @position, of whatever kind. Returns an enum outcome. */
+VERIFIED_ALONE int charge_any_rule(struct cpu_state *cpu, __u32 position,
+				   struct hg_counters *counters)
 {
-	if (!packet || !args || !counters)
+	if (!cpu || !counters)
 		return UNTRACKED;
 
+	struct packet *packet = &cpu->packet;
 	const struct hg_rule *rule = rule_at(policy_at(packet->policy), position);
 
-	if (rule_has_lapsed(policy_at(packet->policy), rule, position))
-		return SPARED;
-	if (unlikely(rule->flags & HG_RULE_SPARES) && is_spared(ctx, packet, rule->flags))
-		return SPARED;
-	if (rule->flags & HG_RULE_ALWAYS)
-		return outcome_of_always(rule);
 	if (unlikely(packet->follows_first) && skips_later_fragments(rule))
 		return ADMITTED;
 	if (unlikely(rule->flags & HG_RULE_OWN_BANS) && is_banned_by_rule(packet, position) &&
 	    trust_of(packet) == HG_COVER_NONE)
 		return BANNED;
-	set_current_rule(args, &packet->headers, rule, position, tier_for(packet, rule, position));
-	return charge_rule(args, rule, counters);
+	set_source(&cpu->args, packet, rule, position, tier_for(packet, rule, position));
+	set_cost(&cpu->args, rule, tier_at(rule, cpu->args.tier));
+	in_memory(cpu);
+
+	const enum outcome outcome = charge_rule(&cpu->args, rule, counters);
+
+	ban_if_due(&cpu->args, counters);
+	return outcome;
 }
+
+/* Returns whether the rule has nothing for the packet but its own token bucket on this host. */
+HG_INLINE bool is_plain_charge(const struct packet *packet, const struct hg_rule *rule)
+{
+	return likely(!((rule->flags & (HG_RULE_WINDOWED | HG_RULE_FLEET | HG_RULE_OWN_BANS)) |
+			packet->follows_first | packet->cache.source_class)) &&
+	       (likely(!rule->trusted_tier) || packet->cache.trust == HG_COVER_NONE);
+}
+
+HG_INLINE enum outcome charge_or_lease(struct cpu_state *cpu, const struct hg_rule *rule,
+				       struct hg_counters *counters)
+{
+	const bool is_leased = is_shared(rule) && is_worth_a_lease(&cpu->args, rule->tiers);
+
+	if (is_leased && lease_admits(cpu, rule->tiers))
+		return ADMITTED;
+
+	const enum outcome outcome = charge_bucket_now(&cpu->args, counters);
+
+	if (is_leased && outcome == ADMITTED)
+		renew_lease(cpu, counters);
+	return outcome;
+}
+
+/* Takes a plain charge that neither the drop cache nor a batch has settled. */
+VERIFIED_ALONE int charge_directly(struct cpu_state *cpu, struct hg_counters *counters)
+{
+	if (!cpu || !counters)
+		return UNTRACKED;
+
+	struct charge_args *args = &cpu->args;
+	const struct hg_rule *rule = current_rule(args);
+	const bool is_batched = rule->flags & HG_RULE_BATCHED;
+
+	set_cost(args, rule, rule->tiers);
+	if (is_batched && copy_refuses_this_tick(batch_of(cpu), args))
+		return LIMITED;
+
+	const enum outcome outcome = charge_or_lease(cpu, current_rule(args), counters);
+
+	if (current_rule(args)->flags & HG_RULE_BATCHED)
+		count_unbatched(batch_of(cpu), current_rule(args)->tiers, args);
+	ban_if_due(args, counters);
+	return outcome;
+}
+
+/* A call costs as much as a refusal, so this makes none for what the CPU's own memory settles. */
+HG_INLINE enum outcome evaluate(struct xdp_md *ctx, struct cpu_state *cpu,
+				const struct hg_rule *rule, __u32 position,
+				struct hg_counters *counters)
+{
+	struct packet *packet = &cpu->packet;
+
+	if (rule_has_lapsed(policy_at(packet->policy), rule, position))
+		return SPARED;
+	if (unlikely(rule->flags & (HG_RULE_SPARES | HG_RULE_ALWAYS))) {
+		if (is_spared(ctx, packet, rule))
+			return SPARED;
+		if (rule->flags & HG_RULE_ALWAYS)
+			return outcome_of_always(rule);
+	}
+	if (!is_plain_charge(packet, rule))
+		return charge_any_rule(cpu, position, counters);
+	set_source(&cpu->args, packet, rule, position, 0);
+	in_memory(cpu);
+	if (likely(drop_cache_refuses(&cpu->args, rule, rule->tiers, cpu->tick)))
+		return LIMITED;
+	if ((rule->flags & HG_RULE_BATCHED) && batch_admits(cpu, rule, counters))
+		return ADMITTED;
+	return charge_directly(cpu, counters);
+}
+
+/* Applies the rule at @position, and updates the CPU's decision. Returns whether that is final. */
+HG_INLINE bool apply_rule(struct xdp_md *ctx, struct cpu_state *cpu, __u32 position,
+			  struct hg_counters *counters)
+{
+	const struct hg_rule *rule = rule_at(policy_at(cpu->packet.policy), position);
+	const enum outcome outcome = evaluate(ctx, cpu, rule, position, counters);
+
+	if (likely(outcome != BANNED))
+		return note_outcome(&cpu->decision, rule, position, outcome, counters);
+	cpu->decision = decision_for(HG_REASON_BAN);
+	return true;
+}
+
+VERIFIED_ALONE int apply_later_rule(struct xdp_md *ctx, struct cpu_state *cpu, __u32 position,
+				    struct hg_counters *counters)
+{
+	return !cpu || !counters || apply_rule(ctx, cpu, position, counters);
+}
+
+/* Linux 6.1 verifies each round of a loop anew, so only a packet's first rules save the call. */
+#define INLINED_RULES 2
 
 /* @rules has a bit for the position of each rule that the packet matches. */
-HG_INLINE struct decision apply_each(struct xdp_md *ctx, const struct hg_policy *policy,
-				     struct packet *packet, __u64 rules,
-				     struct hg_counters *counters)
+HG_INLINE void apply_each(struct xdp_md *ctx, struct cpu_state *cpu, __u64 rules,
+			  struct hg_counters *counters)
 {
-	struct decision decision = { HG_PASS, rules ? HG_REASON_ADMITTED : HG_REASON_UNMATCHED };
-	struct charge_args args = { .policy = packet->policy,
-				    .may_overdraw = packet->follows_first };
-
-	for (int i = 0; i < HG_MAX_RULES && rules; i++, rules &= rules - 1) {
-		__u32 position = first_rule(rules);
-		enum outcome outcome = evaluate(ctx, packet, &args, position, counters);
-
-		if (unlikely(outcome == BANNED))
-			return decision_for(HG_REASON_BAN);
-		if (note_outcome(&decision, rule_at(policy, position), position, outcome, counters))
-			break;
+	cpu->decision =
+		(struct decision){ HG_PASS, rules ? HG_REASON_ADMITTED : HG_REASON_UNMATCHED };
+#pragma unroll
+	for (int i = 0; i < INLINED_RULES; i++, rules &= rules - 1) {
+		in_memory(cpu);
+		if (!rules || apply_rule(ctx, cpu, first_rule(rules), counters))
+			return;
 	}
-	return decision;
+	for (int i = INLINED_RULES; i < HG_MAX_RULES && rules; i++, rules &= rules - 1)
+		if (apply_later_rule(ctx, cpu, first_rule(rules), counters))
+			return;
 }
 
-HG_INLINE struct decision apply_rules(struct xdp_md *ctx, const struct hg_policy *policy,
-				      struct packet *packet, struct hg_counters *counters)
+HG_INLINE struct decision apply_rules(struct xdp_md *ctx, struct cpu_state *cpu,
+				      struct hg_counters *counters)
 {
+	struct packet *packet = &cpu->packet;
 	const struct hg_headers *headers = &packet->headers;
-	__u64 rules = matching_rules(ctx, policy, packet);
+	__u64 rules = matching_rules(ctx, packet);
 
 	if (unlikely(headers->traits & HG_TRAIT_FRAGMENT)) {
-		const __u32 refusal = join_datagram(ctx, packet, &rules);
+		__u64 joined_rules = rules;
+		const __u32 refusal = join_datagram(ctx, packet, &joined_rules);
 
 		if (refusal != HG_REASON_UNMATCHED)
-			return share_refusal(policy, refusal, counters);
+			return share_refusal(policy_at(packet->policy), refusal, counters);
+		rules = joined_rules;
 	}
+
 	/* A packet counts as seen even if an earlier rule refuses it. */
-	if (may_count_as_seen(policy, headers) && !packet->follows_first)
-		packet->cache.sighting = came_back(headers);
+	const struct hg_policy *policy = policy_at(packet->policy);
 
-	const struct decision decision =
-		protect(ctx, policy, packet, apply_each(ctx, policy, packet, rules, counters));
+	if (unlikely(policy->rules_sparing_seen | (rules & policy->rules_to_survey)) &&
+	    !packet->follows_first) {
+		packet->counts_as_seen = may_count_as_seen(policy, headers);
+		if (packet->counts_as_seen || (rules & policy->rules_to_survey))
+			survey(ctx, cpu, rules);
+	}
 
-	if (unlikely(headers->traits & HG_TRAIT_FRAGMENT) && !packet->follows_first)
+	apply_each(ctx, cpu, rules, counters);
+	in_memory(cpu);
+
+	struct decision decision = cpu->decision;
+
+	if (is_left_to_protect(packet, decision)) {
+		if (!packet->is_surveyed)
+			survey(ctx, cpu, 0);
+		decision = protect(ctx, packet, decision);
+	}
+	if (unlikely(headers->traits & HG_TRAIT_FRAGMENT) && leaves_a_trace(packet, decision))
 		remember_fragment(ctx, packet, decision.verdict, decision.reason);
 	return decision;
 }

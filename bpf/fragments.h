@@ -33,24 +33,49 @@ VERIFIED_ALONE int find_ipv6_id(struct xdp_md *ctx, __u32 offset)
 	return (int)(offset + offsetof(struct extension_header, id));
 }
 
-/* Linux tells IPv4 datagrams apart by their protocol too, but not IPv6 ones. */
-VERIFIED_ALONE __u64 key_of_datagram(struct xdp_md *ctx, const struct hg_headers *headers)
+VERIFIED_ALONE __u32 copy_id(struct xdp_md *ctx, __u32 offset, __u32 family)
 {
 	__u32 id = 0;
 
-	if (!headers)
-		return 0;
-
-	const bool is_ipv4 = headers->family == HG_IPV4;
-	const __u32 offset = network_offset(headers);
-
-	if (is_ipv4)
+	if (family == HG_IPV4)
 		bpf_xdp_load_bytes(ctx, offset + offsetof(struct iphdr, id), &id, sizeof(__u16));
 	else
 		bpf_xdp_load_bytes(ctx, find_ipv6_id(ctx, offset), &id, sizeof(id));
+	return id;
+}
+
+/* Reads the ID in place if it can, since each copy takes a call. */
+HG_INLINE __u32 id_of_datagram(struct xdp_md *ctx, const struct hg_headers *headers)
+{
+	const __u32 offset = network_offset(headers);
+	__u32 id = 0;
+
+	if (headers->family == HG_IPV4) {
+		const struct iphdr *ip = header_at(ctx, offset, sizeof(*ip));
+
+		if (!ip)
+			return copy_id(ctx, offset, HG_IPV4);
+		__builtin_memcpy(&id, &ip->id, sizeof(ip->id));
+		return id;
+	}
+
+	const struct ipv6hdr *ip =
+		header_at(ctx, offset, sizeof(*ip) + sizeof(struct extension_header));
+
+	if (!ip || ip->nexthdr != IPPROTO_FRAGMENT)
+		return copy_id(ctx, offset, HG_IPV6);
+	return ((const struct extension_header *)(ip + 1))->id;
+}
+
+/* Linux tells IPv4 datagrams apart by their protocol too, but not IPv6 ones. */
+HG_INLINE __u64 key_of_datagram(struct xdp_md *ctx, const struct hg_headers *headers)
+{
+	const __u32 id = id_of_datagram(ctx, headers);
+
 	return hg_flow_key(&globals.seed,
 			   (struct hg_flow){ &headers->source, &headers->destination, id >> 16, id,
-					     headers->family, is_ipv4 ? headers->protocol : 0 });
+					     headers->family,
+					     headers->family == HG_IPV4 ? headers->protocol : 0 });
 }
 
 HG_INLINE struct passed_datagram *passed_datagram(__u64 key)
@@ -98,6 +123,13 @@ VERIFIED_ALONE int join_datagram(struct xdp_md *ctx, struct packet *packet, __u6
 	return HG_REASON_UNMATCHED;
 }
 
+/* Returns whether remember_fragment() has anything to do for a fragment. */
+HG_INLINE bool leaves_a_trace(const struct packet *packet, struct decision decision)
+{
+	return !packet->follows_first &&
+	       (decision.verdict == HG_PASS || !(packet->headers.traits & HG_TRAIT_LATER_FRAGMENT));
+}
+
 /* A refusal writes only this CPU's memory, unless the same ID has passed before. */
 VERIFIED_ALONE int remember_fragment(struct xdp_md *ctx, struct packet *packet, __u32 verdict,
 				     __u32 reason)
@@ -135,7 +167,7 @@ VERIFIED_ALONE int remember_fragment(struct xdp_md *ctx, struct packet *packet, 
 	} else {
 		if (is_pending)
 			pending->key = 0;
-		passed->rules = matching_rules(ctx, policy_at(packet->policy), packet);
+		passed->rules = matching_rules(ctx, packet);
 		passed->until_s = now_s + REASSEMBLY_S;
 		passed->source_port = headers->source_port;
 		passed->port = headers->port;

@@ -1,40 +1,69 @@
 // SPDX-License-Identifier: MIT
 /* The XDP program's entry and its one exit. docs/datapath.md follows a packet through the code. */
+#include "action/dispatch.h"
 #include "egress.h"
-#include "fast_path.h"
-#include "full_path.h"
+#include "evaluate.h"
+#include "prefilter.h"
 #include "quota_ops.h"
+#include "sample.h"
 
-/* Every packet leaves here, counted under its verdict and its reason. */
-HG_INLINE int leave(const struct packet *packet, struct result result)
+/* Clears what the last packet left, and once a tick what is counted by the tick. */
+HG_INLINE void begin_packet(struct cpu_state *cpu)
 {
-	result.counter->packets++;
-	result.counter->bytes += packet->headers.bytes;
-	if (unlikely(constants.replay)) {
-		replay.verdict = result.decision.verdict;
-		replay.reason = result.decision.reason;
+	const __u64 tick = kernel_tick();
+
+	__builtin_memset(&cpu->packet, 0, offsetof(struct packet, flow));
+	cpu->packet.policy = READ_ONCE(policies.active);
+	cpu->args.now_ns = 0;
+	if (unlikely(cpu->tick != tick)) {
+		cpu->tick = tick;
+		cpu->strays = 0;
+		advance_coarse_clock();
 	}
-	return result.xdp_action;
+	in_memory(cpu);
 }
 
-/*
- * Returns whether the packet may try the fast path, and sets *@parsed to an enum hg_parsed or to
- * UNPARSED. One test settles the common case.
- */
-HG_INLINE bool begin_parsing(struct xdp_md *ctx, struct packet *packet, int *parsed)
+/* Turns the decision of the rules into what will really happen to the packet. */
+HG_INLINE enum hg_verdict final_verdict(struct xdp_md *ctx, struct packet *packet,
+					struct decision decision, struct hg_counters *counters)
 {
-	const bool is_plain = hg_parse_plain(frame_of(ctx), &packet->headers);
+	if (unlikely(policy_at(packet->policy)->observe))
+		return HG_PASS;
+	if (likely(decision.verdict <= HG_DROP))
+		return decision.verdict;
+	return validate_action(ctx, packet, decision.verdict, decision.reason - HG_REASON_RULE,
+			       counters);
+}
 
-	in_memory(packet);
+/* Tells those who watch the traffic. They need the final verdict, and the frame as it came. */
+HG_INLINE void observe(struct xdp_md *ctx, struct packet *packet, struct decision decision,
+		       struct hg_counters *counters)
+{
+	if (decision.verdict == HG_PASS) {
+		if (is_worth_noting(packet))
+			note_passing(ctx, packet, counters);
+		follow_cookies(ctx, &packet->headers);
+	}
+	if (unlikely(decision.reason == HG_REASON_MALFORMED))
+		count_malformed(ctx);
+	else if (unlikely(globals.audit.positions))
+		audit_frame(ctx, decision.verdict);
+}
 
-	const struct hg_policy *policy = policy_at(packet->policy);
+/* Every packet leaves here, counted under its verdict and its reason. */
+HG_INLINE int leave(struct xdp_md *ctx, const struct packet *packet, struct decision decision,
+		    struct hg_counters *counters)
+{
+	struct hg_count *counter = counter_for(decision, policy_at(packet->policy), counters);
 
-	*parsed = is_plain ? HG_PARSED_IP : UNPARSED;
-	if (likely(is_plain) && likely(!(may_need_full_path(policy) | may_be_wrapped(policy))))
-		return true;
-	if (may_be_wrapped(policy))
-		*parsed = unwrap(ctx, packet, is_plain);
-	return *parsed == HG_PARSED_IP && !needs_full_path(ctx, packet);
+	sample_if_due(ctx, packet, decision, counter);
+	counter->packets++;
+	counter->bytes += packet->headers.bytes;
+	if (unlikely(constants.replay)) {
+		replay.verdict = decision.verdict;
+		replay.reason = decision.reason;
+	}
+	return carry_out(ctx, packet, decision.verdict, decision.reason - HG_REASON_RULE);
 }
 
 SEC("xdp.frags")
@@ -44,22 +73,22 @@ int headgate(struct xdp_md *ctx)
 		return XDP_PASS;
 
 	struct hg_counters *counters = this_counters();
+	struct cpu_state *cpu = this_cpu_state();
 
-	/* Every possible CPU has counters, so this test is only for the verifier. */
-	if (!counters)
+	/* Every possible CPU has both, so this test is only for the verifier. */
+	if (unlikely(!counters) || unlikely(!cpu))
 		return XDP_PASS;
+	begin_packet(cpu);
 
-	struct packet packet = { .policy = READ_ONCE(policies.active) };
-	struct result result;
-	int parsed;
+	struct packet *packet = &cpu->packet;
+	const enum hg_reason reason = prefilter(ctx, packet);
+	struct decision decision = likely(reason == HG_REASON_UNMATCHED) ?
+					   apply_rules(ctx, cpu, counters) :
+					   decision_for(reason);
 
-	in_memory(&packet);
-	if (unlikely(!begin_parsing(ctx, &packet, &parsed)) ||
-	    unlikely(!take_fast_path(ctx, &packet, counters, &result)))
-		result = take_full_path(ctx, &packet, parsed, counters);
-	else
-		sample_if_due(ctx, &packet, result.decision, result.counter);
-	return leave(&packet, result);
+	decision.verdict = final_verdict(ctx, packet, decision, counters);
+	observe(ctx, packet, decision, counters);
+	return leave(ctx, packet, decision, counters);
 }
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -11,9 +11,17 @@
 #include "unwrap.h"
 
 /* Returns HG_REASON_UNMATCHED for a sound IP packet. */
-HG_INLINE enum hg_reason parse_packet(struct xdp_md *ctx, struct packet *packet, int parsed)
+HG_INLINE enum hg_reason parse_packet(struct xdp_md *ctx, struct packet *packet)
 {
-	if (parsed == UNPARSED)
+	const bool is_plain = hg_parse_plain(frame_of(ctx), &packet->headers);
+	int parsed;
+
+	in_memory(packet);
+	if (unlikely(may_be_wrapped(policy_at(packet->policy))))
+		parsed = unwrap(ctx, packet, is_plain);
+	else if (likely(is_plain))
+		return HG_REASON_UNMATCHED;
+	else
 		parsed = parse(ctx, &packet->headers, TYPE_ETHERNET, 0, 0);
 	switch ((enum hg_parsed)parsed) {
 	case HG_PARSED_IP:
@@ -50,43 +58,60 @@ HG_INLINE bool essential_admit(enum hg_essential kind)
 	return true;
 }
 
-HG_INLINE bool has_lists_or_bans(const struct hg_policy *policy)
+/* Returns HG_REASON_ALLOW, HG_REASON_DENY or HG_REASON_UNMATCHED. */
+VERIFIED_ALONE int look_up_lists(const struct packet *packet)
 {
-	return policy->has_lists | (globals.lookups & BAN_LOOKUPS);
+	if (!packet)
+		return HG_REASON_UNMATCHED;
+	return consult_lists(&packet->headers.source, packet->headers.address_kind, packet->policy);
+}
+
+VERIFIED_ALONE int look_up_bans(const struct hg_headers *headers)
+{
+	return headers && is_banned(&headers->source, headers->address_kind);
 }
 
 /* Returns HG_REASON_ALLOW, HG_REASON_DENY or HG_REASON_BAN, or else HG_REASON_UNMATCHED. */
-VERIFIED_ALONE int look_up_source(const union hg_address *source, __u32 address_kind, __u32 policy)
+HG_INLINE enum hg_reason screen_source(struct packet *packet)
 {
-	enum hg_reason reason = HG_REASON_UNMATCHED;
+	if (policy_at(packet->policy)->has_lists && may_be_listed(packet, HG_TABLE_LISTS)) {
+		const enum hg_reason reason = look_up_lists(packet);
 
-	if (!source)
-		return reason;
-	if (policy_at(policy)->has_lists)
-		reason = consult_lists(source, address_kind, policy);
-	if (reason == HG_REASON_UNMATCHED && (globals.lookups & BAN_LOOKUPS) &&
-	    is_banned(source, address_kind))
-		reason = HG_REASON_BAN;
-	if (reason != HG_REASON_UNMATCHED && has_passed(policy_at(policy)->reverts_ns))
+		if (reason != HG_REASON_UNMATCHED)
+			return reason;
+	}
+	if (likely(!globals.lookups)) {
+		packet->cache.trust = HG_COVER_NONE;
 		return HG_REASON_UNMATCHED;
-	return reason;
+	}
+	if ((globals.lookups & BAN_LOOKUPS) && may_be_marked(packet, HG_BANNED) &&
+	    look_up_bans(&packet->headers))
+		return HG_REASON_BAN;
+	if (!(globals.lookups & TRUST_LOOKUPS) || !may_be_marked(packet, HG_TRUSTED))
+		packet->cache.trust = HG_COVER_NONE;
+	return HG_REASON_UNMATCHED;
 }
 
-/* @reason is the parser's. Returns HG_REASON_UNMATCHED if the rules are to decide. */
-HG_INLINE enum hg_reason prefilter(const struct hg_policy *policy, const struct packet *packet,
-				   enum hg_reason reason)
+/* Parses the frame. Returns HG_REASON_UNMATCHED if the rules are to decide. */
+HG_INLINE enum hg_reason prefilter(struct xdp_md *ctx, struct packet *packet)
 {
 	const struct hg_headers *headers = &packet->headers;
+	const enum hg_reason reason = parse_packet(ctx, packet);
 
-	if (is_paused())
+	if (unlikely(is_paused()))
 		return HG_REASON_PAUSED;
-	if (reason != HG_REASON_UNMATCHED)
+	if (unlikely(reason != HG_REASON_UNMATCHED))
 		return reason;
 	if (unlikely(headers->essential) && essential_admit(headers->essential))
 		return HG_REASON_ESSENTIAL;
-	if (constants.first_seen_entries && is_from_a_redis_port(headers) && is_from_redis(headers))
+	if (constants.first_seen_entries && unlikely(is_from_a_redis_port(headers)) &&
+	    is_from_redis(headers))
 		return HG_REASON_ALLOW;
-	if (!has_lists_or_bans(policy))
+
+	const enum hg_reason screened = screen_source(packet);
+
+	if (likely(screened == HG_REASON_UNMATCHED) ||
+	    has_passed(policy_at(packet->policy)->reverts_ns))
 		return HG_REASON_UNMATCHED;
-	return look_up_source(&headers->source, headers->address_kind, packet->policy);
+	return screened;
 }

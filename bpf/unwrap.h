@@ -6,9 +6,6 @@
 #include "match/classify.h"
 #include "parse/tunnel.h"
 
-/* The frame is still to be parsed by the full path. The other values are enum hg_parsed. */
-#define UNPARSED 4
-
 HG_INLINE __u32 may_be_wrapped(const struct hg_policy *policy)
 {
 	return policy->tunnel_count | globals.any_lacks_ethernet;

@@ -20,6 +20,7 @@
 #include "abi/quota.h"
 #include "abi/reasons.h"
 #include "abi/replies.h"
+#include "abi/sources/presence.h"
 #include "abi/sources/returning.h"
 #include "abi/sources/seen.h"
 #include "abi/samples.h"
@@ -50,7 +51,7 @@ struct hg_member {
 
 #define HG_MEMBER_SECTION ".rodata.member"
 
-#define HG_CPU_STATE_BYTES 75776
+#define HG_CPU_STATE_BYTES 46784
 
 /* `headgate replay` writes the first two fields before each frame, and XDP writes the others. */
 struct hg_replay {

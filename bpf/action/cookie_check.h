@@ -42,7 +42,7 @@ HG_INLINE struct hg_service service_of(const struct hg_headers *headers)
 HG_INLINE void report_trouble(enum hg_cookie_trouble_kind kind, struct hg_service service)
 {
 	struct hg_cookie_trouble *trouble = &replies.troubles[kind];
-	const __u64 until_ns = bpf_ktime_get_coarse_ns() +
+	const __u64 until_ns = coarse_time_ns() +
 			       (kind == HG_COOKIE_REFUSED ? REFUSAL_LASTS_NS : TROUBLE_LASTS_NS);
 
 	if (READ_ONCE(trouble->until_ns) == until_ns)
@@ -54,7 +54,7 @@ HG_INLINE void report_trouble(enum hg_cookie_trouble_kind kind, struct hg_servic
 HG_INLINE bool are_cookies_stopped(void)
 {
 	return hg_max(replies.troubles[HG_COOKIE_REFUSED].until_ns,
-		      replies.troubles[HG_COOKIE_UNHEARD].until_ns) > bpf_ktime_get_coarse_ns();
+		      replies.troubles[HG_COOKIE_UNHEARD].until_ns) > coarse_time_ns();
 }
 
 HG_INLINE bool is_awaited(const union hg_address *client, __u16 client_port, __u16 port)
@@ -151,7 +151,7 @@ VERIFIED_ALONE int note_syn_passing(const struct hg_headers *headers)
 	return 0;
 }
 
-/* Returns whether check_cookie_ack() must see this packet. Data is left on the fast path. */
+/* Returns whether check_cookie_ack() must see this packet. */
 HG_INLINE bool may_answer_a_cookie(const struct hg_headers *headers)
 {
 	return unlikely(globals.awaits_cookie_acks) && headers->protocol == IPPROTO_TCP &&
@@ -159,12 +159,11 @@ HG_INLINE bool may_answer_a_cookie(const struct hg_headers *headers)
 }
 
 /* The listener knows every cookie, so any ACK can be the awaited one, however thin the sample. */
-VERIFIED_ALONE int check_cookie_ack(struct xdp_md *ctx, const struct hg_headers *headers,
-				    __u32 verdict)
+VERIFIED_ALONE int check_cookie_ack(struct xdp_md *ctx, const struct hg_headers *headers)
 {
 	if (flow_time_s() - READ_ONCE(replies.last_cookie_s) > ACKS_AWAITED_S)
 		WRITE_ONCE(globals.awaits_cookie_acks, false);
-	if (!headers || verdict != HG_PASS)
+	if (!headers)
 		return 0;
 
 	/* A client that resets its connection leaves no socket to find. */
@@ -189,14 +188,14 @@ VERIFIED_ALONE int check_cookie_ack(struct xdp_md *ctx, const struct hg_headers 
 	return 0;
 }
 
-/* Call this for each packet on the full path. A second SYN may be admitted, spared or queued. */
-HG_INLINE void follow_cookies(struct xdp_md *ctx, const struct hg_headers *headers, __u32 verdict)
+/* Call this for each packet that passes. A second SYN may be admitted, spared or queued. */
+HG_INLINE void follow_cookies(struct xdp_md *ctx, const struct hg_headers *headers)
 {
 	if (likely(!globals.awaits_cookie_acks) || headers->protocol != IPPROTO_TCP)
 		return;
 	if (may_answer_a_cookie(headers))
-		check_cookie_ack(ctx, headers, verdict);
-	else if (verdict == HG_PASS && (headers->traits & HG_TRAIT_NEW))
+		check_cookie_ack(ctx, headers);
+	else if (headers->traits & HG_TRAIT_NEW)
 		note_syn_passing(headers);
 }
 

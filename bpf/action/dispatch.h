@@ -12,19 +12,13 @@
 #include "action/respond.h"
 #include "action/syncookie.h"
 
-/* What validate_action() and carry_out() are asked. */
-struct action {
-	__u32 verdict;	/* enum hg_verdict */
-	__u32 position; /* of the rule */
-};
-
-HG_INLINE enum hg_action_result try_action(struct xdp_md *ctx, const struct packet *packet,
-					   struct action *action)
+/* @position is that of the rule. */
+HG_INLINE enum hg_action_result try_action(struct xdp_md *ctx, struct packet *packet,
+					   enum hg_verdict verdict, __u32 position)
 {
 	const struct hg_headers *headers = &packet->headers;
-	const __u32 position = action->position;
 
-	switch ((enum hg_verdict)action->verdict) {
+	switch (verdict) {
 	case HG_REJECT:
 		return reject_validate(ctx, headers);
 	case HG_REDIRECT:
@@ -32,7 +26,7 @@ HG_INLINE enum hg_action_result try_action(struct xdp_md *ctx, const struct pack
 	case HG_RESPOND:
 		return respond_validate(ctx, headers, rule_at(policy_at(packet->policy), position));
 	case HG_SYNCOOKIE:
-		return syncookie_validate(ctx, headers);
+		return syncookie_validate(ctx, packet);
 	case HG_PASS:
 	case HG_DROP:
 	case HG_VERDICT_COUNT:
@@ -42,14 +36,13 @@ HG_INLINE enum hg_action_result try_action(struct xdp_md *ctx, const struct pack
 }
 
 /* Returns the action's verdict, or the one to fall back on if it cannot be carried out. */
-VERIFIED_ALONE int validate_action(struct xdp_md *ctx, const struct packet *packet,
-				   struct action *action, struct hg_counters *counters)
+VERIFIED_ALONE int validate_action(struct xdp_md *ctx, struct packet *packet, __u32 verdict,
+				   __u32 position, struct hg_counters *counters)
 {
-	if (!packet || !action || !counters)
+	if (!packet || !counters)
 		return HG_DROP;
 
-	const enum hg_action_result result = try_action(ctx, packet, action);
-	const __u32 verdict = action->verdict;
+	const enum hg_action_result result = try_action(ctx, packet, verdict, position);
 
 	if (verdict == HG_RESPOND && result == HG_ACTION_DONE && !constants.replay)
 		return HG_RESPOND; /* count_responded() counts it. */
@@ -62,9 +55,9 @@ VERIFIED_ALONE int validate_action(struct xdp_md *ctx, const struct packet *pack
 
 /* Returns the XDP action. A replay needs only the verdict, and may have only part of the frame. */
 HG_INLINE int carry_out(struct xdp_md *ctx, const struct packet *packet, enum hg_verdict verdict,
-			const struct action *action)
+			__u32 position)
 {
-	if (constants.replay)
+	if (constants.replay || likely(verdict == HG_DROP))
 		return XDP_DROP;
 	switch (verdict) {
 	case HG_PASS:
@@ -72,7 +65,7 @@ HG_INLINE int carry_out(struct xdp_md *ctx, const struct packet *packet, enum hg
 	case HG_REJECT:
 		return reject(ctx, &packet->headers);
 	case HG_REDIRECT:
-		return redirect(ctx, hg_target_slot(packet->policy, action->position));
+		return redirect(ctx, hg_target_slot(packet->policy, position));
 	case HG_RESPOND:
 		return respond(ctx, &packet->headers);
 	case HG_SYNCOOKIE:

@@ -178,10 +178,10 @@ HG_INLINE enum hg_action_result try_cookie(struct xdp_md *ctx, const struct hg_h
  * A source that has come back before never has to wait again. It still gets a cookie where one
  * works, since a flood from fixed sources soon repeats a port by chance.
  */
-HG_INLINE enum hg_action_result syncookie_validate(struct xdp_md *ctx,
-						   const struct hg_headers *headers)
+HG_INLINE enum hg_action_result syncookie_validate(struct xdp_md *ctx, struct packet *packet)
 {
-	int sighting = came_back(headers);
+	const struct hg_headers *headers = &packet->headers;
+	int sighting = sighting_of(packet);
 	const bool is_familiar = sighting == SIGHTING_FAMILIAR;
 
 	if (is_familiar && may_send_cookies())

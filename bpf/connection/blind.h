@@ -17,7 +17,10 @@
 
 HG_INLINE void note_sender(const struct hg_headers *outgoing)
 {
-	note(NOTE_SENDER, outgoing->source.halves[0], outgoing->source.halves[1]);
+	const union hg_address *local = &outgoing->source;
+
+	put_note(NOTE_SENDER, note_key(NOTE_SENDER, local->halves[0], local->halves[1]),
+		 note_time());
 }
 
 HG_INLINE bool has_sent_within(const union hg_address *local, __u32 within)
@@ -34,10 +37,30 @@ HG_INLINE void report_blindness(void)
 		globals.blind_until_s = until_s;
 }
 
-/* Call this for a SYN that passes. The egress program forgets it when it sees the answer. */
+/* Call this for a SYN that passes. */
 HG_INLINE void note_unanswered(__u64 flow, __u32 sequence)
 {
 	write_note(NOTE_UNANSWERED, flow, 0, sequence + 1);
+}
+
+/* This is flipped in the note of a SYN that was answered, so only has_syn_passed() finds that. */
+#define ANSWERED_BIT (1ULL << 63)
+
+VERIFIED_ALONE int note_answered(__u64 flow)
+{
+	const __u64 key = note_key(NOTE_UNANSWERED, flow, 0);
+
+	if (value_of_note(NOTE_UNANSWERED, key) >= 0)
+		put_note(NOTE_UNANSWERED, key ^ ANSWERED_BIT, 0);
+	return 0;
+}
+
+/* @key is that of the flow's NOTE_UNANSWERED. */
+HG_INLINE bool has_syn_passed(__u64 key)
+{
+	const __u64 *place = place_of_note(NOTE_UNANSWERED, key);
+
+	return !place || !(((READ_ONCE(*place) ^ key) & ~ANSWERED_BIT) >> HG_NOTE_INDEX_BITS);
 }
 
 /*
@@ -56,8 +79,7 @@ HG_INLINE bool follows_unseen_answer(const struct hg_headers *headers, __u64 flo
 	return true;
 }
 
-/* Returns whether nothing is known of what leaves from the packet's destination. */
-VERIFIED_ALONE int is_blind_at(const struct hg_headers *headers)
+VERIFIED_ALONE int look_for_blind_spot(const struct hg_headers *headers)
 {
 	const __u32 now_s = flow_time_s();
 
@@ -79,4 +101,18 @@ VERIFIED_ALONE int is_blind_at(const struct hg_headers *headers)
 	note(NOTE_UNSEEN, local->halves[0], local->halves[1]);
 	report_blindness();
 	return true;
+}
+
+HG_INLINE bool sees_all_replies(void)
+{
+	const __u32 now_s = flow_time_s();
+
+	return likely(!globals.lacks_egress) && likely(globals.egress_sure_until_s > now_s) &&
+	       likely(globals.blind_until_s <= now_s) && likely(table_in(&connection_table));
+}
+
+/* Returns whether nothing is known of what leaves from the packet's destination. */
+HG_INLINE bool is_blind_at(const struct hg_headers *headers)
+{
+	return !sees_all_replies() && look_for_blind_spot(headers);
 }

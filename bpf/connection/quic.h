@@ -46,14 +46,19 @@ HG_INLINE __u64 read_quic_id(void *ctx, enum direction direction, __u32 *offset)
  * Only a long header says how long its IDs are. Version Negotiation is left out, since it repeats
  * the client's.
  */
+HG_INLINE bool is_long_header(const struct quic_header *header)
+{
+	return (header->type & QUIC_LONG_HEADER) &&
+	       (header->version == bpf_htonl(QUIC_V1) || header->version == bpf_htonl(QUIC_V2));
+}
+
 HG_INLINE struct quic_ids read_quic_ids(void *ctx, enum direction direction, __u32 offset)
 {
 	struct quic_ids ids = {};
 	struct quic_header header;
 
 	if (load_bytes(ctx, direction, offset, &header, sizeof(header)) &&
-	    (header.type & QUIC_LONG_HEADER) &&
-	    (header.version == bpf_htonl(QUIC_V1) || header.version == bpf_htonl(QUIC_V2))) {
+	    is_long_header(&header)) {
 		offset += sizeof(header);
 		ids.destination = read_quic_id(ctx, direction, &offset);
 		ids.source = read_quic_id(ctx, direction, &offset);

@@ -2,58 +2,64 @@
 /* `spare: [returning]`: remembers the sources that have finished a TCP or QUIC handshake. */
 #pragma once
 
-#include "abi/sources/returning.h"
 #include "connection/proof.h"
 #include "lib/clock.h"
+#include "limit/seen_key.h"
 
-/* The difference is signed, since another CPU may have written a later time. */
-HG_INLINE bool is_within(const __u64 *seen_ns, __s64 span_ns)
+HG_INLINE __u64 digest_of_source(const struct hg_headers *headers)
 {
-	return seen_ns && (__s64)(precise_time_ns() - *seen_ns) < span_ns;
+	const union hg_address source = hg_returning_key(headers->address_kind, &headers->source);
+
+	return hg_returning_digest(&globals.seed, &source);
 }
 
-VERIFIED_ALONE int is_returning(const struct hg_headers *headers)
+HG_INLINE struct hg_timed_set *set_of_source(__u64 digest)
 {
-	void *table = table_in(&returning_table);
+	const __u32 index = hg_line_of(digest, hg_returning_sets(constants.sources));
+	void *sets = table_in(&returning_table);
 
-	if (!headers || !table)
-		return false;
-
-	union hg_address key = hg_returning_key(headers->address_kind, &headers->source);
-
-	return is_within(bpf_map_lookup_elem(table, &key), HG_RETURNING_NS);
+	return sets ? bpf_map_lookup_elem(sets, &index) : NULL;
 }
 
-/*
- * Call this for a packet that passes and may be connected. It asks for the proof once a second.
- * Returns whether the source has had a connection within that time.
- */
-VERIFIED_ALONE int note_returning(struct xdp_md *ctx, const struct hg_headers *headers,
-				  struct hg_counters *counters)
+HG_INLINE enum standing standing_of(__u64 digest)
 {
-	if (!headers || !counters)
-		return false;
+	const struct hg_timed_set *set = set_of_source(digest);
+	const __u64 entry = set ? hg_timed_get(set, digest) : 0;
 
-	void *table = table_in(&returning_table);
+	if (hg_timed_until_s(entry) <= flow_time_s())
+		return STANDING_STRANGER;
+	return entry >= hg_returning_entry(digest, coarse_time_ns()) ? STANDING_RENEWED :
+								       STANDING_RETURNING;
+}
 
-	if (!table)
-		return false;
+VERIFIED_ALONE int look_up_standing(const struct hg_headers *headers)
+{
+	return headers ? standing_of(digest_of_source(headers)) : STANDING_STRANGER;
+}
 
-	union hg_address key = hg_returning_key(headers->address_kind, &headers->source);
-	__u64 *seen_ns = bpf_map_lookup_elem(table, &key);
+HG_INLINE bool is_returning(struct packet *packet)
+{
+	if (unlikely(packet->cache.standing == STANDING_UNASKED))
+		packet->cache.standing = look_up_standing(&packet->headers);
+	return packet->cache.standing > STANDING_STRANGER;
+}
 
-	if (is_within(seen_ns, HG_RETURNING_REFRESH_NS))
-		return true;
-	if (prove(ctx, headers) != PROOF_OF_HANDSHAKE)
-		return false;
+/* Call this for a packet that passes and may be connected. It asks for the proof once a second. */
+HG_INLINE void note_returning(struct xdp_md *ctx, struct packet *packet,
+			      struct hg_counters *counters)
+{
+	const __u64 digest = digest_of_source(&packet->headers);
+	struct hg_timed_set *set = set_of_source(digest);
 
-	__u64 now_ns = precise_time_ns();
+	if (!set)
+		return;
 
-	if (seen_ns)
-		*seen_ns = now_ns;
-	else if (!bpf_map_update_elem(table, &key, &now_ns, BPF_NOEXIST))
+	const __u64 before = hg_timed_get(set, digest);
+	const __u64 entry = hg_returning_entry(digest, coarse_time_ns());
+
+	if (before < entry && proof_of(ctx, packet) == PROOF_OF_HANDSHAKE &&
+	    hg_timed_put(set, entry) && !before)
 		counters->tables.optional_inserts[HG_OPTIONAL_RETURNING]++;
-	return true;
 }
 
 HG_INLINE bool is_syn_or_reset(const struct hg_headers *headers)
@@ -62,25 +68,36 @@ HG_INLINE bool is_syn_or_reset(const struct hg_headers *headers)
 	       ((headers->traits & HG_TRAIT_NEW) || (headers->tcp_flags & TCP_RST));
 }
 
-/* Returns whether note_passing() has anything to do for such a packet. */
-HG_INLINE bool is_worth_noting(const struct hg_policy *policy, const struct hg_headers *headers)
+/* Returns whether note_passing() has anything to do. */
+HG_INLINE bool is_worth_noting(const struct packet *packet)
 {
-	return unlikely(policy->notes) &&
-	       (is_datagram(headers) || is_syn_or_reset(headers) ||
-		((policy->notes & HG_NOTES_RETURNING) && may_be_connected(headers)));
+	const struct hg_headers *headers = &packet->headers;
+	const __u32 notes = policy_at(packet->policy)->notes;
+	const bool may_renew =
+		(notes & HG_NOTES_RETURNING) && packet->cache.standing != STANDING_RENEWED;
+
+	if (!notes)
+		return false;
+	if (is_syn_or_reset(headers))
+		return true;
+	if (is_datagram(headers))
+		return may_renew || packet->cache.proof != PROOF_OF_HANDSHAKE;
+	return may_renew && may_be_connected(headers);
 }
 
 VERIFIED_ALONE int note_passing(struct xdp_md *ctx, struct packet *packet,
 				struct hg_counters *counters)
 {
-	if (!packet)
+	if (!packet || !counters)
 		return 0;
 
 	const struct hg_headers *headers = &packet->headers;
 
 	if (is_syn_or_reset(headers))
-		return note_syn_or_reset(ctx, headers);
-	if (!is_datagram(headers) || proof_of(ctx, packet) == PROOF_OF_HANDSHAKE)
-		return note_returning(ctx, headers, counters);
-	return packet->cache.proof == PROOF_NONE ? note_arrival(ctx, headers) : 0;
+		note_syn_or_reset(ctx, headers);
+	else if (!is_datagram(headers) || proof_of(ctx, packet) == PROOF_OF_HANDSHAKE)
+		note_returning(ctx, packet, counters);
+	else if (packet->cache.proof == PROOF_NONE)
+		note_arrival(ctx, headers);
+	return 0;
 }

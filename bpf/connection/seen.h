@@ -59,6 +59,16 @@ HG_INLINE union hg_seen_line *seen_line(__u32 index)
 	return lines ? bpf_map_lookup_elem(lines, &index) : NULL;
 }
 
+HG_INLINE struct hg_first_packets *ring_of(__u64 key)
+{
+	return (void *)seen_line(hg_line_of(key, hg_first_packet_lines(constants.sources)));
+}
+
+HG_INLINE struct hg_timed_set *visits_of(__u64 visit)
+{
+	return (void *)seen_line(hg_came_back_line_of(visit, constants.sources));
+}
+
 HG_INLINE int age_in_steps(__u32 entry, __u32 now_steps)
 {
 	return (int)((now_steps + SEEN_SKEW_STEPS - entry) & SEEN_TIME_MASK) - SEEN_SKEW_STEPS;
@@ -95,18 +105,53 @@ HG_INLINE bool add_to_ring(struct hg_first_packets *ring, __u32 head, __u32 entr
 	return true;
 }
 
+HG_INLINE __u32 ring_entry(__u64 key, __u64 now_ns)
+{
+	return key << SEEN_TIME_BITS | (now_ns >> SEEN_STEP_SHIFT & SEEN_TIME_MASK);
+}
+
+/* Returns whether any entry has the key's fingerprint, however old it is. */
+HG_INLINE bool may_be_in_ring(const struct hg_first_packets *ring, __u64 key)
+{
+	const __u32 entry = ring_entry(key, 0);
+
+#pragma unroll
+	for (__u32 i = 0; i < RING_ENTRIES; i++)
+		if (unlikely((READ_ONCE(ring->entries[i]) ^ entry) <= SEEN_TIME_MASK))
+			return true;
+	return false;
+}
+
+/* This records nothing. */
+HG_INLINE bool is_surely_unsighted(__u64 key)
+{
+	const struct hg_first_packets *ring = ring_of(key);
+
+	return ring && READ_ONCE(ring->full_until_s) <= flow_time_s() && !may_be_in_ring(ring, key);
+}
+
+HG_INLINE enum sighting add_first_packet(struct hg_first_packets *ring, __u64 key, __u64 now_ns)
+{
+	const __u32 now_s = now_ns >> HG_FLOW_TIME_SHIFT;
+	const bool was_full = READ_ONCE(ring->full_until_s) > now_s;
+
+	if (likely(add_to_ring(ring, READ_ONCE(ring->head), ring_entry(key, now_ns), now_s)))
+		return was_full ? SIGHTING_UNSURE : SIGHTING_FIRST;
+	if (READ_ONCE(ring->full_until_s) != now_s + SEEN_LASTS_S + 1)
+		WRITE_ONCE(ring->full_until_s, now_s + SEEN_LASTS_S + 1);
+	return SIGHTING_UNSURE;
+}
+
 /* Looks @key up among the first packets, and adds it if it is new. Returns an enum sighting. */
 VERIFIED_ALONE int sight(__u64 key, __u64 now_ns)
 {
-	union hg_seen_line *line =
-		seen_line(hg_line_of(key, hg_first_packet_lines(constants.sources)));
+	struct hg_first_packets *ring = ring_of(key);
 
-	if (!line)
+	if (!ring)
 		return SIGHTING_UNSURE;
 
-	struct hg_first_packets *ring = &line->first_packets;
 	const __u32 now_s = now_ns >> HG_FLOW_TIME_SHIFT, head = READ_ONCE(ring->head);
-	const __u32 entry = key << SEEN_TIME_BITS | (now_ns >> SEEN_STEP_SHIFT & SEEN_TIME_MASK);
+	const __u32 entry = ring_entry(key, now_ns);
 	const bool was_full = READ_ONCE(ring->full_until_s) > now_s;
 
 #pragma unroll
@@ -120,11 +165,7 @@ VERIFIED_ALONE int sight(__u64 key, __u64 now_ns)
 		if (age_in_steps(held, entry) <= (int)SEEN_LASTS_STEPS)
 			return SIGHTING_REPEAT;
 	}
-	if (add_to_ring(ring, head, entry, now_s))
-		return was_full ? SIGHTING_UNSURE : SIGHTING_FIRST;
-	if (READ_ONCE(ring->full_until_s) != now_s + SEEN_LASTS_S + 1)
-		WRITE_ONCE(ring->full_until_s, now_s + SEEN_LASTS_S + 1);
-	return SIGHTING_UNSURE;
+	return add_first_packet(ring, key, now_ns);
 }
 
 VERIFIED_ALONE int remember_visit(struct hg_timed_set *set, __u64 key, __u32 now_s)
@@ -146,6 +187,44 @@ HG_INLINE __u64 key_of_visit(const struct hg_headers *headers)
 	return hg_visit_key(&globals.seed, &source, headers->protocol, headers->port);
 }
 
+/* Takes a packet that has been surveyed. */
+HG_INLINE __u64 key_of_first_packet(const struct packet *packet)
+{
+	return repeats_its_ports(&packet->headers) ? packet->flow : packet->visit;
+}
+
+/* Records a packet, which has @key among the first packets. */
+HG_INLINE enum sighting record_sighting(__u64 visit, __u64 key)
+{
+	struct hg_timed_set *visits = visits_of(visit);
+
+	if (unlikely(!visits))
+		return SIGHTING_UNSURE;
+
+	const __u64 now_ns = coarse_time_ns();
+	const __u32 now_s = now_ns >> HG_FLOW_TIME_SHIFT;
+	const __u64 entry = hg_timed_get(visits, visit);
+	const __u32 until_s = hg_timed_until_s(entry);
+
+	if (until_s > now_s) {
+		if (unlikely(until_s <= now_s + CAME_BACK_LASTS_S))
+			remember_visit(visits, visit, now_s);
+		return SIGHTING_FAMILIAR;
+	}
+
+	struct hg_first_packets *ring = ring_of(key);
+	const int sighting = likely(ring && !may_be_in_ring(ring, key)) ?
+				     add_first_packet(ring, key, now_ns) :
+				     sight(key, now_ns);
+
+	if (unlikely(sighting == SIGHTING_REPEAT) && remember_visit(visits, visit, now_s))
+		count_insert(HG_OPTIONAL_SEEN);
+	if (unlikely(hg_timed_state(entry) == SERVED_ONCE) && sighting < SIGHTING_SERVED &&
+	    until_s + CAME_BACK_LASTS_S >= now_s)
+		return SIGHTING_SERVED;
+	return sighting;
+}
+
 /* Records the packet, and returns an enum sighting. */
 VERIFIED_ALONE int came_back(const struct hg_headers *headers)
 {
@@ -153,32 +232,16 @@ VERIFIED_ALONE int came_back(const struct hg_headers *headers)
 		return SIGHTING_UNSURE;
 
 	const __u64 visit = key_of_visit(headers);
-	union hg_seen_line *line = seen_line(hg_came_back_line_of(visit, constants.sources));
 
-	if (!line)
-		return SIGHTING_UNSURE;
+	return record_sighting(visit,
+			       repeats_its_ports(headers) ? key_of_incoming(headers) : visit);
+}
 
-	const __u64 now_ns = coarse_time_ns();
-	const __u32 now_s = now_ns >> HG_FLOW_TIME_SHIFT;
-	const __u64 entry = hg_timed_get(&line->came_back, visit);
-	const __u32 until_s = hg_timed_until_s(entry);
-
-	if (until_s > now_s + CAME_BACK_LASTS_S)
-		return SIGHTING_FAMILIAR;
-	if (until_s > now_s) {
-		remember_visit(&line->came_back, visit, now_s);
-		return SIGHTING_FAMILIAR;
-	}
-
-	const int sighting =
-		sight(repeats_its_ports(headers) ? key_of_incoming(headers) : visit, now_ns);
-
-	if (sighting == SIGHTING_REPEAT && remember_visit(&line->came_back, visit, now_s))
-		count_insert(HG_OPTIONAL_SEEN);
-	if (sighting < SIGHTING_SERVED && hg_timed_state(entry) == SERVED_ONCE &&
-	    until_s + CAME_BACK_LASTS_S >= now_s)
-		return SIGHTING_SERVED;
-	return sighting;
+HG_INLINE enum sighting sighting_of(struct packet *packet)
+{
+	if (packet->cache.sighting == SIGHTING_UNASKED)
+		packet->cache.sighting = came_back(&packet->headers);
+	return packet->cache.sighting;
 }
 
 /* An entry that is dated @age_s back ends sooner, and evicts none that would outlast it. */

@@ -72,26 +72,34 @@ HG_INLINE __u64 *place_of_note(__u32 kind, __u64 key)
 	return notes ? bpf_map_lookup_elem(notes, &index) : NULL;
 }
 
-VERIFIED_ALONE int write_note(__u32 kind, __u64 subject, __u64 detail, __u32 value)
+HG_INLINE void put_note(__u32 kind, __u64 key, __u32 value)
 {
-	const __u64 key = note_key(kind, subject, detail);
 	const __u64 entry = (key & ~(__u64)NOTE_VALUE_MASK) | (value & NOTE_VALUE_MASK);
 	__u64 *place = place_of_note(kind, key);
 
 	/* A busy flow would otherwise take the cache line from the other CPUs each time. */
 	if (place && READ_ONCE(*place) != entry)
 		WRITE_ONCE(*place, entry);
+}
+
+VERIFIED_ALONE int write_note(__u32 kind, __u64 subject, __u64 detail, __u32 value)
+{
+	put_note(kind, note_key(kind, subject, detail), value);
 	return 0;
 }
 
-/* Returns the note's value, or -1 if there is no such note. */
-VERIFIED_ALONE int read_note(__u32 kind, __u64 subject, __u64 detail)
+/* Returns -1 if there is no such note. */
+HG_INLINE int value_of_note(__u32 kind, __u64 key)
 {
-	const __u64 key = note_key(kind, subject, detail);
 	const __u64 *place = place_of_note(kind, key);
 	const __u64 entry = place ? READ_ONCE(*place) : ~key;
 
 	return (entry ^ key) >> HG_NOTE_INDEX_BITS ? -1 : (int)(entry & NOTE_VALUE_MASK);
+}
+
+VERIFIED_ALONE int read_note(__u32 kind, __u64 subject, __u64 detail)
+{
+	return value_of_note(kind, note_key(kind, subject, detail));
 }
 
 VERIFIED_ALONE int erase_note(__u32 kind, __u64 subject, __u64 detail)
@@ -115,11 +123,14 @@ HG_INLINE void note(enum note_kind kind, __u64 subject, __u64 detail)
 	write_note(kind, subject, detail, note_time());
 }
 
+HG_INLINE bool is_fresh(int noted, __u32 within)
+{
+	return noted >= 0 && ((note_time() - noted) & NOTE_VALUE_MASK) <= within;
+}
+
 HG_INLINE bool is_noted(enum note_kind kind, __u64 subject, __u64 detail, __u32 within)
 {
-	const int noted = read_note(kind, subject, detail);
-
-	return noted >= 0 && ((note_time() - noted) & NOTE_VALUE_MASK) <= within;
+	return is_fresh(read_note(kind, subject, detail), within);
 }
 
 /* Lets the later fragments from @remote to @local overtake their first ones. */
@@ -150,13 +161,18 @@ HG_INLINE struct hg_timed_set *set_of_connection(__u64 flow)
 }
 
 /* Returns an enum hg_flow_state, or NO_CONNECTION. */
-VERIFIED_ALONE int find_connection(__u64 flow)
+HG_INLINE int state_of_connection(__u64 flow)
 {
 	const struct hg_timed_set *set = set_of_connection(flow);
 	const __u64 entry = set ? hg_timed_get(set, flow) : 0;
 
 	return entry && hg_connection_lasts(entry, flow_time_s()) ? (int)hg_timed_state(entry) :
 								    NO_CONNECTION;
+}
+
+VERIFIED_ALONE int find_connection(__u64 flow)
+{
+	return state_of_connection(flow);
 }
 
 /* Gives the flow @state, from now on. A busy flow writes its line only once a second. */

@@ -28,6 +28,12 @@ HG_INLINE struct hg_frame frame_of(struct xdp_md *ctx)
 	return (struct hg_frame){ ctx, (void *)(long)ctx->data, (void *)(long)ctx->data_end };
 }
 
+/* Returns NULL unless the header is in the first buffer. */
+HG_INLINE const void *header_at(struct xdp_md *ctx, __u32 offset, __u32 bytes)
+{
+	return peek(&(struct cursor){ .frame = frame_of(ctx), .offset = offset }, bytes);
+}
+
 /* Returns an enum hg_parsed. */
 VERIFIED_ALONE int parse(struct xdp_md *ctx, struct hg_headers *headers, __u32 type, __u32 offset,
 			 __u32 outer_end)

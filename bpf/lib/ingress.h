@@ -59,11 +59,6 @@ HG_INLINE struct hg_ingress *audited_device(const struct xdp_md *ctx)
 	return device && (globals.audit.positions & audit_bit(device)) ? device : NULL;
 }
 
-VERIFIED_ALONE int is_audited(struct xdp_md *ctx)
-{
-	return audited_device(ctx) ? 1 : 0;
-}
-
 /* Counts a sound frame if its interface is being audited. */
 VERIFIED_ALONE int audit_frame(struct xdp_md *ctx, __u32 verdict)
 {

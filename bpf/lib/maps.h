@@ -89,6 +89,14 @@ struct {
 		});
 } ban_trust_tables SEC(".maps");
 
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, HG_PRESENCE_SLOTS);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(struct hg_presence_filter));
+} presence SEC(".maps");
+
 /* Such a map holds its one table only while a rule needs it. */
 #define OPTIONAL_TABLE(map_type, flags, entries, key_type, value_type)  \
 	struct {                                                        \
@@ -108,11 +116,12 @@ struct {
 #define OPTIONAL_LRU(key_type, value_type) \
 	OPTIONAL_TABLE(BPF_MAP_TYPE_LRU_HASH, 0, 1, key_type, value_type)
 
+/* The loader sets the size. The kernel inlines a lookup only in a table whose size is fixed. */
 #define OPTIONAL_LINES(line_type) \
-	OPTIONAL_TABLE(BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE | BPF_F_INNER_MAP, 1, __u32, line_type)
+	OPTIONAL_TABLE(BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, 1, __u32, line_type)
 
 OPTIONAL_LRU(struct hg_source_key, struct hg_log) log_table SEC(".maps");
-OPTIONAL_LRU(union hg_address, __u64) returning_table SEC(".maps");
+OPTIONAL_LINES(struct hg_timed_set) returning_table SEC(".maps");
 OPTIONAL_LINES(struct hg_timed_set) connection_table SEC(".maps");
 OPTIONAL_LRU(struct hg_source_key, struct hg_offence) offence_table SEC(".maps");
 OPTIONAL_TABLE(BPF_MAP_TYPE_ARRAY, 0, HG_NOTES, __u32, __u64) note_table SEC(".maps");

@@ -12,6 +12,14 @@ enum proof {
 	PROOF_OF_HANDSHAKE, /* Its sender has shown that it receives, so it is returning too. */
 };
 
+/* Whether the packet's source is returning. */
+enum standing {
+	STANDING_UNASKED,
+	STANDING_STRANGER,
+	STANDING_RETURNING,
+	STANDING_RENEWED, /* It has had a connection within this second. */
+};
+
 /* Is set in a source's class if its IPv4 client has a class too. */
 #define ALSO_TRANSLATED 0x8000
 
@@ -21,13 +29,42 @@ struct packet_cache {
 	__u8 trust;	    /* enum hg_cover */
 	__u8 proof;	    /* enum proof */
 	__u8 sighting;	    /* enum sighting */
+	__u8 standing;	    /* enum standing */
 };
 
 struct packet {
 	struct hg_headers headers;
 	struct packet_cache cache;
 	__u8 policy; /* The active index is read once, so that the packet meets one set of rules. */
-	__u8 follows_first; /* It is a later fragment, and the first one has passed. */
+	__u8 follows_first;  /* It is a later fragment, and the first one has passed. */
+	__u8 counts_as_seen; /* A rule spares the seen at its protocol and port. */
+	__u8 is_surveyed;    /* survey() has filled in the rest. */
+	__u16 spared_by,
+		not_spared_by; /* HG_RULE_SPARE_* bits; one that is in neither is unasked */
+	__u64 flow, visit, source_digest; /* its keys among connections, visits and the returning */
+};
+
+struct decision {
+	__u32 verdict; /* enum hg_verdict */
+	__u32 reason;  /* enum hg_reason */
+};
+
+/*
+ * One packet's charge under one rule, as the limiters take it. It names the rule by index, because
+ * a pointer in a struct is lost to a function that is verified alone.
+ */
+struct charge_args {
+	union hg_address source; /* cut to the rule's `per`, and joined with its `per.with` */
+	__u64 hash;		 /* of the source and the tier's bucket id */
+	__u64 joined;		 /* what `per.with` XORed into @source */
+	__u64 cost;		 /* in units of virtual time */
+	__u64 tick, now_ns; /* 0 until read_clocks(), and then kept for the packet's later rules */
+	__u32 tokens;	    /* 1, or the packet's bytes */
+	__u8 policy, position, tier;
+	__u8 address_kind;
+	__u8 may_ban;	   /* A refusal counts towards the rule's `ban`. */
+	__u8 must_ban;	   /* This refusal was the last that `ban` allows; see ban_if_due(). */
+	__u8 may_overdraw; /* It is the rest of a datagram that was admitted. */
 };
 
 HG_INLINE const struct hg_policy *policy_at(__u32 index)
@@ -54,6 +91,12 @@ HG_INLINE struct hg_rule_counters *counters_of(struct hg_counters *counters,
 					       const struct hg_rule *rule)
 {
 	return &counters->rules[rule->id & (HG_RULE_IDS - 1)];
+}
+
+/* Returns whether all sources share the rule's buckets. */
+HG_INLINE bool is_shared(const struct hg_rule *rule)
+{
+	return !rule->per.lengths[HG_ADDRESS_NAT64];
 }
 
 HG_INLINE __u32 family_of(__u32 address_kind)

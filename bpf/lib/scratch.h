@@ -168,15 +168,29 @@ struct batch {
 	__u32 count;
 	__u64 queued[BATCH_QUEUED_WORDS]; /* a bit for each packet, chosen by its hash */
 	struct queued_packet packets[BATCH_PACKETS];
+	struct queued_packet current; /* the one that flushes, while the others use its arguments */
 };
 
-#define PASS_CACHE_BITS 12
+/* Tokens that one CPU has taken from a shared budget, and not used yet; see limit/lease.h. */
+struct lease {
+	__u64 key, units;
+	__u64 tick; /* in which it was taken */
+};
 
-/* What the fast path keeps from one packet to the next. */
+#define LEASES 64
+
+/* The current packet is here too, since the stack has no room for it. */
 struct cpu_state {
+	struct packet packet;
+	struct charge_args args;
+	struct decision decision; /* of the rules so far */
+	__u64 tick;		  /* of the current packet */
+	__u32 strays;		  /* in @tick; see survey.h */
+	__u32 wariness; /* For so many more packets, survey() fetches every line that may be read.
+			 */
+	struct lease leases[LEASES];
 	struct batch batches[HG_MAX_RULES]; /* by the rule's position */
-	__u64 pass_cache[1 << PASS_CACHE_BITS];
-};
+} __attribute__((aligned(64)));
 
 _Static_assert(sizeof(struct cpu_state) == HG_CPU_STATE_BYTES, "user space adds this up");
 

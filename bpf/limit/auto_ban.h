@@ -12,11 +12,6 @@ HG_INLINE __u64 end_of_ban(__u64 now_ns, __u64 for_ns)
 	return hg_max(now_ns + for_ns, for_ns);
 }
 
-/*
- * The next four functions end the deepest chain of calls. So they are called side by side, and
- * build their keys in scratch.
- */
-
 HG_INLINE void write_ban_key(struct hg_ban_trust_key *key, const struct charge_args *args)
 {
 	const union hg_address source = unjoined_source(args);
@@ -137,21 +132,30 @@ VERIFIED_ALONE int ban_source(const struct charge_args *args, struct hg_counters
 		counters->tables.auto_ban_failures++;
 		return 0;
 	}
-	__sync_fetch_and_add(&globals.generation, 1);
+	announce_ban(key);
 	counters->tables.auto_bans++;
 	counters_of(counters, rule)->bans++;
 	record_offence(scratch, counters);
 	return 0;
 }
 
-/* Call this after begin_charge(), for a refusal. @limited is the source's count of them. */
-HG_INLINE void count_towards_ban(const struct charge_args *args, const struct hg_rule *rule,
-				 __u32 *limited, struct hg_counters *counters)
+/* Call this for a refusal. @limited is the source's count of them. */
+HG_INLINE void count_towards_ban(struct charge_args *args, const struct hg_rule *rule,
+				 __u32 *limited)
 {
 	if (unlikely(rule->ban_after) && args->may_ban &&
 	    __sync_fetch_and_add(limited, 1) + 1 >= rule->ban_after) {
 		*limited = 0;
-		if (!is_guarded(args, counters) && !is_all_trusted())
-			ban_source(args, counters, next_ban_ns(args));
+		args->must_ban = true;
 	}
+}
+
+/* Call this after a charge has returned, since the stack has no room for both. */
+HG_INLINE void ban_if_due(struct charge_args *args, struct hg_counters *counters)
+{
+	if (likely(!args->must_ban))
+		return;
+	args->must_ban = false;
+	if (!is_guarded(args, counters) && !is_all_trusted())
+		ban_source(args, counters, next_ban_ns(args));
 }

@@ -14,14 +14,9 @@
 /* All discounts together are kept to about this part of a source's rate. */
 #define DISCOUNT_DIVISOR 64
 
-/* Returns NULL if the rule is not batched. */
-HG_INLINE struct batch *batch_of(const struct hg_rule *rule, const struct charge_args *args)
+HG_INLINE struct batch *batch_of(struct cpu_state *cpu)
 {
-	struct cpu_state *cpu = rule->flags & HG_RULE_BATCHED ? this_cpu_state() : NULL;
-
-	if (!cpu)
-		return NULL;
-	return in_register(&cpu->batches[opaque(args->position) & (HG_MAX_RULES - 1)]);
+	return in_register(&cpu->batches[opaque(cpu->args.position) & (HG_MAX_RULES - 1)]);
 }
 
 HG_INLINE __u64 limit_key_of(const struct hg_tier *tier)
@@ -191,25 +186,33 @@ VERIFIED_ALONE int charge_light_sources(struct batch *batch, struct charge_args 
 }
 
 /* A charge that is refused is a packet gained, since the packet has passed already. */
+VERIFIED_ALONE int bar_if_gained(struct charge_args *args, struct hg_counters *counters,
+				 __u32 outcome)
+{
+	if (!args || !counters)
+		return 0;
+
+	const struct charge charge = begin_charge(args, counters);
+	const __u64 cost = cost_under(charge.rule, charge.tier, 1);
+
+	if (outcome == LIMITED || is_large_discount(cost - charge.cost, &charge))
+		bar_from_batches(&charge, outcome == LIMITED ? cost : cost - charge.cost);
+	return 0;
+}
+
 VERIFIED_ALONE int charge_other_sources(struct batch *batch, __u32 count, struct charge_args *args,
 					struct hg_counters *counters)
 {
 	if (!batch || !args || !counters)
 		return 0;
 
-	const struct queued_packet current = packet_in(args);
-
+	batch->current = packet_in(args);
 	for (__u32 i = 0; i < BATCH_PACKETS && i < count; i++) {
 		set_packet(args, &batch->packets[i]);
 
-		const bool is_refused = follow_bucket(args, counters, TRY_LRU, 0) == LIMITED;
-		const struct charge charge = begin_charge(args, counters);
-		const __u64 cost = cost_under(charge.rule, charge.tier, 1);
-
-		if (is_refused || is_large_discount(cost - charge.cost, &charge))
-			bar_from_batches(&charge, is_refused ? cost : cost - charge.cost);
+		bar_if_gained(args, counters, follow_bucket(args, counters, TRY_LRU, 0));
 	}
-	set_packet(args, &current);
+	set_packet(args, &batch->current);
 	return 0;
 }
 
@@ -225,6 +228,18 @@ HG_INLINE void flush_batch(struct batch *batch, struct charge_args *args,
 		charge_other_sources(batch, others, args, counters);
 }
 
+/* Call this after set_source(). If it returns false, the packet must be charged directly. */
+HG_INLINE bool batch_admits(struct cpu_state *cpu, const struct hg_rule *rule,
+			    struct hg_counters *counters)
+{
+	struct batch *batch = batch_of(cpu);
+	const bool is_queued = try_to_queue(batch, rule->tiers, &cpu->args);
+
+	if (unlikely(is_queued ? is_full(batch) : must_flush_before(batch, &cpu->args)))
+		flush_batch(batch, &cpu->args, counters);
+	return is_queued;
+}
+
 /*
  * The cache's copy of an LRU bucket is checked at the tick's time, which can lag and so overstate
  * the debt. Returns whether half a burst covers that error.
@@ -238,11 +253,8 @@ HG_INLINE bool tolerates_late_tick(const struct hg_tier *tier, const struct char
  * Returns whether the copy of the source's bucket refuses the packet at any time in this tick. That
  * saves the clock, and lets the CPU go on to the next packet while it waits for the cache set.
  */
-VERIFIED_ALONE int copy_refuses_this_tick(const struct batch *batch, const struct charge_args *args)
+HG_INLINE bool copy_refuses_this_tick(const struct batch *batch, const struct charge_args *args)
 {
-	if (!batch || !args)
-		return false;
-
 	const struct hg_rule *rule = current_rule(args);
 
 	if (rule->ban_after || batch->tick != kernel_tick() ||
@@ -250,9 +262,12 @@ VERIFIED_ALONE int copy_refuses_this_tick(const struct batch *batch, const struc
 	    !tolerates_late_tick(rule->tiers, args))
 		return false;
 
+	const struct hg_drop_cache_entry *cached = drop_cache_entry(args->hash);
 	struct hg_cache_set *set = set_of(args->hash);
 
-	if (!set || !may_be_promoted(set, args->hash))
+	/* An entry of the drop cache that has run out needs renewing. */
+	if (!cached || drop_cache_holds(cached, rule->tiers, args->hash, batch->tick) || !set ||
+	    !may_be_promoted(set, args->hash))
 		return false;
 
 	/* The batch may have begun in the tick before its own. */
@@ -264,26 +279,4 @@ VERIFIED_ALONE int copy_refuses_this_tick(const struct batch *batch, const struc
 	const struct way way = find_way(set, charge.hash);
 
 	return copy_refuses(&way, &charge, batch->tick, &balance);
-}
-
-/* Charges a packet under a rule that has a @batch, after set_source(). */
-HG_INLINE enum outcome charge_batched(struct batch *batch, struct charge_args *args,
-				      const struct hg_rule *rule, struct hg_counters *counters)
-{
-	if (likely(try_to_queue(batch, rule->tiers, args))) {
-		if (unlikely(is_full(batch)))
-			flush_batch(batch, args, counters);
-		return ADMITTED;
-	}
-	if (unlikely(must_flush_before(batch, args)))
-		flush_batch(batch, args, counters);
-	set_cost(args, rule, rule->tiers);
-	/* The clock is read already if the drop cache's entry has run out, and needs renewing. */
-	if (!args->now_ns && copy_refuses_this_tick(batch, args))
-		return LIMITED;
-
-	const enum outcome outcome = charge_bucket_now(args, counters);
-
-	count_unbatched(batch, rule->tiers, args);
-	return outcome;
 }

@@ -23,12 +23,20 @@ VERIFIED_ALONE int try_caches(struct charge_args *args, struct hg_counters *coun
 
 	if (!cached || !set)
 		return UNTRACKED;
-	prefetch_set(set);
+
+	const __u64 tick = kernel_tick();
+	const bool was_refused =
+		drop_cache_holds(cached, tier_at(current_rule(args), args->tier), args->hash, tick);
+
+	if (!was_refused && !is_shared(current_rule(args)))
+		prefetch_set(set);
 
 	const struct charge charge = begin_charge(args, counters);
 
-	if (drop_cache_holds(cached, charge.tier, charge.hash, args->tick))
+	if (was_refused && (charge.rule->ban_after || args->may_overdraw))
 		return TRY_LRU;
+	if (was_refused)
+		return is_refused_now(cached, args, charge.tier) ? LIMITED : TRY_LRU;
 	if (charge.rule->flags & HG_RULE_PER_ALL)
 		return TRY_LRU;
 
@@ -90,7 +98,7 @@ HG_INLINE enum outcome charge_bucket_now(struct charge_args *args, struct hg_cou
 HG_INLINE enum outcome charge_bucket(struct charge_args *args, const struct hg_rule *rule,
 				     const struct hg_tier *tier, struct hg_counters *counters)
 {
-	if (!args->may_overdraw && drop_cache_refuses(args, rule, tier))
+	if (!args->may_overdraw && drop_cache_refuses(args, rule, tier, kernel_tick()))
 		return LIMITED;
 	return charge_bucket_now(args, counters);
 }

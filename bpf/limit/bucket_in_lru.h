@@ -105,6 +105,6 @@ VERIFIED_ALONE int charge_in_lru(struct charge_args *args, struct hg_counters *c
 	if (!drop_cache_holds(cached, charge.tier, charge.hash, args->tick))
 		leave_copy(&charge, &balance);
 	drop_cache_store(cached, args, &charge, balance.debt);
-	count_towards_ban(args, charge.rule, &bucket->limited, counters);
+	count_towards_ban(args, charge.rule, &bucket->limited);
 	return LIMITED;
 }

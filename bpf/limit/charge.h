@@ -26,25 +26,6 @@ enum outcome {
 	RACED,	    /* Another CPU changed its TAT first. */
 };
 
-/*
- * One packet's charge under one rule, as the limiters take it. It names the rule by index, because
- * a pointer in a struct is lost to a function that is verified alone.
- */
-struct charge_args {
-	union hg_address source; /* cut to the rule's `per`, and joined with its `per.with` */
-	__u64 hash;		 /* of the source and the tier's bucket id */
-	__u64 cost;		 /* in units of virtual time */
-	__u64 tick, now_ns; /* 0 until read_clocks(), and then kept for the packet's later rules */
-	__u32 tokens;	    /* 1, or the packet's bytes */
-	__u8 policy, position, tier;
-	__u8 address_kind;
-	__u8 may_ban;	   /* A refusal counts towards the rule's `ban`. */
-	__u8 may_overdraw; /* It is the rest of a datagram that was admitted. */
-	/* What `per.with` XORed into @source. A whole word would not fit the stack. */
-	__u16 joined_high;
-	__u32 joined_low;
-};
-
 HG_INLINE __u32 tokens_under(const struct hg_rule *rule, const struct hg_headers *headers)
 {
 	if (likely(!(rule->flags & HG_RULE_BYTES)))
@@ -79,20 +60,30 @@ HG_INLINE union hg_address source_under(const struct hg_rule *rule,
 				&headers->source);
 }
 
+HG_INLINE __u64 joined_under(const struct hg_rule *rule, const struct hg_headers *headers)
+{
+	return unlikely(rule->flags & HG_RULE_JOINED) ? hg_joined_fields(rule, headers) : 0;
+}
+
 /* Fills in as much of @args as the drop cache and a batch need. */
-HG_INLINE void set_source(struct charge_args *args, const struct hg_headers *headers,
-			  const struct hg_rule *rule, __u32 position, __u32 tier_index,
-			  __u64 joined)
+HG_INLINE void set_source(struct charge_args *args, const struct packet *packet,
+			  const struct hg_rule *rule, __u32 position, __u32 tier_index)
 {
 	const struct hg_tier *tier = tier_index ? tier_at(rule, tier_index) : rule->tiers;
+	const struct hg_headers *headers = &packet->headers;
+	const __u64 joined = joined_under(rule, headers);
+	union hg_address source = source_under(rule, headers);
 
+	source.halves[1] ^= joined;
+	args->hash = hg_source_hash(&globals.seed, tier->bucket_id,
+				    hg_bucket_family(rule, headers->family), &source);
+	args->source = source;
+	args->joined = joined;
+	args->policy = packet->policy;
 	args->position = position;
 	args->tier = tier_index;
-	args->source = source_under(rule, headers);
-	args->source.halves[1] ^= joined;
-	args->hash = hg_source_hash(&globals.seed, tier->bucket_id,
-				    hg_bucket_family(rule, headers->family), &args->source);
 	args->address_kind = headers->address_kind;
+	args->may_overdraw = packet->follows_first;
 	args->tokens = tokens_under(rule, headers);
 }
 
@@ -104,25 +95,10 @@ HG_INLINE void set_cost(struct charge_args *args, const struct hg_rule *rule,
 	args->may_ban = true;
 }
 
-/* Fills in all of @args but the time and the policy, which are the same for a packet's rules. */
-HG_INLINE void set_current_rule(struct charge_args *args, const struct hg_headers *headers,
-				const struct hg_rule *rule, __u32 position, __u32 tier_index)
-{
-	const __u64 joined =
-		unlikely(rule->flags & HG_RULE_JOINED) ? hg_joined_fields(rule, headers) : 0;
-
-	args->joined_high = joined >> 32;
-	args->joined_low = joined;
-	set_source(args, headers, rule, position, tier_index, joined);
-	set_cost(args, rule, tier_at(rule, tier_index));
-}
-
 HG_INLINE union hg_address unjoined_source(const struct charge_args *args)
 {
-	const __u64 joined = (__u64)args->joined_high << 32 | args->joined_low;
-
 	return (union hg_address){ .halves = { args->source.halves[0],
-					       args->source.halves[1] ^ joined } };
+					       args->source.halves[1] ^ args->joined } };
 }
 
 HG_INLINE const struct hg_rule *current_rule(const struct charge_args *args)

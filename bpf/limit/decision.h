@@ -4,11 +4,6 @@
 
 #include "limit/charge.h"
 
-struct decision {
-	__u32 verdict; /* enum hg_verdict */
-	__u32 reason;  /* enum hg_reason */
-};
-
 HG_INLINE struct decision decision_for(enum hg_reason reason)
 {
 	return (struct decision){ hg_verdict_for(reason), reason };
@@ -60,10 +55,3 @@ HG_INLINE struct hg_count *counter_for(struct decision decision, const struct hg
 
 	return &by_verdict[opaque(decision.verdict) & (HG_MAX_VERDICTS - 1)];
 }
-
-/* What the program's one exit needs of a packet. */
-struct result {
-	struct decision decision;
-	struct hg_count *counter;
-	int xdp_action;
-};

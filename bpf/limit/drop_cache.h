@@ -12,6 +12,8 @@
  */
 #define MAX_DROP_CACHE_STEPS 2048
 
+#define TIMED_REFUSALS_PER_TICK 64
+
 HG_INLINE struct hg_drop_cache_entry *drop_cache_entry(__u64 hash)
 {
 	struct hg_drop_cache *drop_cache =
@@ -41,28 +43,42 @@ HG_INLINE bool is_refused_this_tick(const struct hg_drop_cache_entry *cached, __
 	       cached->until_tick - (__u32)tick - 1 < MAX_DROP_CACHE_STEPS;
 }
 
+/*
+ * The precise clock would be half the cost of refusing a flood. So a source that has needed it many
+ * times in one tick waits for the next, if its bucket can keep the tokens that come meanwhile.
+ */
+HG_INLINE void count_timed_refusal(struct hg_drop_cache_entry *cached,
+				   const struct charge_args *args, const struct hg_tier *tier)
+{
+	const __u32 tick = args->tick;
+
+	cached->timed_refusals = cached->tick == tick ? cached->timed_refusals + 1 : 1;
+	cached->tick = tick;
+	if (unlikely(cached->timed_refusals > TIMED_REFUSALS_PER_TICK) && !constants.replay &&
+	    cached->until_tick == tick &&
+	    tier->units_per_step <= tier->capacity / (4 * constants.tick_ns / HG_STEP_NS))
+		cached->until_tick = tick + 1;
+}
+
 /* A packet that comes early in its tick may show that the whole of that tick is too soon. */
-HG_INLINE bool is_refused_now(struct hg_drop_cache_entry *cached, const struct charge_args *args)
+HG_INLINE bool is_refused_now(struct hg_drop_cache_entry *cached, const struct charge_args *args,
+			      const struct hg_tier *tier)
 {
 	if (args->tokens < cached->min_bytes || args->now_ns >= cached->until_ns)
 		return false;
 	cached->until_tick = args->tick + ticks_in(cached->until_ns - args->now_ns);
+	count_timed_refusal(cached, args, tier);
 	return true;
 }
 
-HG_INLINE bool drop_cache_refuses(struct charge_args *args, const struct hg_rule *rule,
-				  const struct hg_tier *tier)
+/* Returns whether the source is refused whatever the precise time is. */
+HG_INLINE bool drop_cache_refuses(const struct charge_args *args, const struct hg_rule *rule,
+				  const struct hg_tier *tier, __u64 tick)
 {
-	struct hg_drop_cache_entry *cached = drop_cache_entry(args->hash);
-	const __u64 tick = kernel_tick();
+	const struct hg_drop_cache_entry *cached = drop_cache_entry(args->hash);
 
-	if (unlikely(!cached) || !likely(drop_cache_holds(cached, tier, args->hash, tick)) ||
-	    unlikely(rule->ban_after))
-		return false;
-	if (likely(is_refused_this_tick(cached, args->tokens, tick)))
-		return true;
-	read_clocks(args);
-	return is_refused_now(cached, args);
+	return likely(cached) && likely(drop_cache_holds(cached, tier, args->hash, tick)) &&
+	       likely(is_refused_this_tick(cached, args->tokens, tick)) && likely(!rule->ban_after);
 }
 
 HG_INLINE void drop_cache_store(struct hg_drop_cache_entry *cached, const struct charge_args *args,
@@ -72,10 +88,11 @@ HG_INLINE void drop_cache_store(struct hg_drop_cache_entry *cached, const struct
 	__u64 steps = hg_debt(debt + charge->cost, tier->capacity) / tier->units_per_step;
 	__u64 wait_ns = (steps < MAX_DROP_CACHE_STEPS ? steps : MAX_DROP_CACHE_STEPS) * HG_STEP_NS;
 
-	*cached = (struct hg_drop_cache_entry){
-		.key = drop_cache_key(tier, charge->hash, args->tick),
-		.until_ns = charge->now_ns + wait_ns,
-		.until_tick = args->tick + ticks_in(wait_ns),
-		.min_bytes = args->tokens,
-	};
+	if (!drop_cache_holds(cached, tier, charge->hash, args->tick))
+		cached->timed_refusals = 0;
+	cached->key = drop_cache_key(tier, charge->hash, args->tick);
+	cached->until_ns = charge->now_ns + wait_ns;
+	cached->until_tick = args->tick + ticks_in(wait_ns);
+	cached->min_bytes = args->tokens;
+	count_timed_refusal(cached, args, tier);
 }

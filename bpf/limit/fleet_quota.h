@@ -134,7 +134,7 @@ VERIFIED_ALONE int check_quota(struct charge_args *args, struct hg_counters *cou
 	if (hg_quota_admits(quota_entry, now_ns) || args->may_overdraw)
 		return FLEET_VERDICT_IN_QUOTA;
 	set_throttled(quota_entry);
-	count_towards_ban(args, rule, &quota_entry->limited, counters);
+	count_towards_ban(args, rule, &quota_entry->limited);
 	return FLEET_VERDICT_REFUSED;
 }
 

@@ -47,7 +47,7 @@ VERIFIED_ALONE int charge_window(struct charge_args *args, struct hg_counters *c
 	enum outcome outcome = charge_window_in_lru(bucket, &window, charge.cost);
 
 	if (outcome == LIMITED)
-		count_towards_ban(args, current_rule(args), &bucket->limited, counters);
+		count_towards_ban(args, current_rule(args), &bucket->limited);
 	return outcome;
 }
 
@@ -85,6 +85,6 @@ VERIFIED_ALONE int charge_log(struct charge_args *args, struct hg_counters *coun
 				  charge.now_ns, charge.tier->window_ns);
 
 	if (outcome == LIMITED)
-		count_towards_ban(args, rule, &log->limited, counters);
+		count_towards_ban(args, rule, &log->limited);
 	return outcome == ADMITTED && !(rule->flags & HG_RULE_PER_ALL) ? LOGGED : outcome;
 }

@@ -5,6 +5,7 @@
 #include "lib/clock.h"
 #include "lib/packet.h"
 #include "limit/tier_choice.h"
+#include "match/presence.h"
 
 #define BAN_LOOKUPS \
 	(HG_LOOKUP_HASH(HG_BANNED) | HG_LOOKUP_TRIE(HG_BANNED) | HG_LOOKUP_HASH(HG_AUTO_BANNED))
@@ -96,7 +97,7 @@ VERIFIED_ALONE int is_banned_by_rule(const struct packet *packet, __u32 position
 {
 	void *bans = bpf_map_lookup_elem(&ban_trust_tables, &(__u32){ HG_AUTO_BANNED });
 
-	if (!packet || !bans)
+	if (!packet || !bans || !may_be_marked(packet, HG_BANNED))
 		return false;
 
 	const struct hg_rule *rule = rule_at(policy_at(packet->policy), position);

@@ -5,6 +5,7 @@
 #include "lib/ingress.h"
 #include "match/lists.h"
 #include "match/payload.h"
+#include "match/presence.h"
 #include "match/rule_masks.h"
 
 /*
@@ -36,8 +37,10 @@ HG_INLINE __u64 narrow_by_addresses(const struct hg_matcher *matcher, struct pac
 		rules &= matcher->by_destination_class[class & (HG_MAX_CLASSES - 1)];
 	}
 	if (rules & matcher->need.source) {
-		__u32 class = prefix_class(&headers->source, headers->family, packet->policy,
-					   HG_TABLE_SOURCES);
+		__u32 class = may_be_listed(packet, HG_TABLE_SOURCES) ?
+				      prefix_class(&headers->source, headers->family,
+						   packet->policy, HG_TABLE_SOURCES) :
+				      0;
 		__u64 fitting = matcher->by_source_class[class & (HG_MAX_CLASSES - 1)];
 
 		packet->cache.source_class = class;
@@ -52,51 +55,56 @@ HG_INLINE __u64 narrow_by_addresses(const struct hg_matcher *matcher, struct pac
 	return rules;
 }
 
-/* Keeps those of the candidates in *@rules that fit the rest of the matcher of @sense. */
-VERIFIED_ALONE int narrow_rules(struct xdp_md *ctx, struct packet *packet, __u32 sense,
-				__u64 *rules)
+/* Returns the rules that need more than the packet's headers to tell whether they fit. */
+HG_INLINE __u64 rules_needing_lookups(const struct hg_matcher *matcher)
 {
-	if (!packet || !rules)
+	return matcher->need.interface | matcher->need.payload | matcher->need.source |
+	       matcher->need.destination;
+}
+
+/* Returns those of @rules that fit the interface, the payload and the addresses too. */
+VERIFIED_ALONE __u64 narrow_by_lookups(struct xdp_md *ctx, struct packet *packet, __u32 sense,
+				       __u64 rules)
+{
+	if (!packet)
 		return 0;
 
 	const struct hg_matcher *matcher = matcher_at(packet->policy, sense);
 
-	*rules = hg_narrow_by_headers(matcher, &packet->headers, *rules);
-	if (*rules & matcher->need.interface)
-		*rules &= rules_of_interface(ctx, matcher, sense);
-	if (*rules & matcher->need.payload)
-		narrow_by_payload(ctx, packet, sense, rules);
-	*rules = narrow_by_addresses(matcher, packet, *rules);
-	return 0;
+	if (rules & matcher->need.interface)
+		rules &= rules_of_interface(ctx, matcher, sense);
+	if (rules & matcher->need.payload)
+		narrow_by_payload(ctx, packet, sense, &rules);
+	return narrow_by_addresses(matcher, packet, rules);
 }
 
-/* Keeps those of the candidates in *@rules that fit all of their `match`, and not its `not`. */
-VERIFIED_ALONE int settle_candidates(struct xdp_md *ctx, struct packet *packet, __u64 *rules)
+HG_INLINE __u64 narrow_rules(struct xdp_md *ctx, struct packet *packet, enum hg_sense sense,
+			     __u64 rules)
 {
-	if (!packet || !rules)
-		return 0;
-	narrow_rules(ctx, packet, HG_MUST_FIT, rules);
+	const struct hg_matcher *matcher = matcher_at(packet->policy, sense);
 
-	__u64 excepted = *rules & policy_at(packet->policy)->rules_with_not;
-
-	if (!excepted)
-		return 0;
-	excepted &=
-		hg_candidate_rules(matcher_at(packet->policy, HG_MUST_NOT_FIT), &packet->headers);
-	narrow_rules(ctx, packet, HG_MUST_NOT_FIT, &excepted);
-	*rules &= ~excepted;
-	return 0;
+	rules = hg_narrow_by_headers(matcher, &packet->headers, rules);
+	if (unlikely(rules & rules_needing_lookups(matcher)))
+		return narrow_by_lookups(ctx, packet, sense, rules);
+	return rules;
 }
 
-HG_INLINE __u64 matching_rules(struct xdp_md *ctx, const struct hg_policy *policy,
-			       struct packet *packet)
+/* Returns the rules whose `match` the packet fits, and whose `not` it does not. */
+HG_INLINE __u64 matching_rules(struct xdp_md *ctx, struct packet *packet)
 {
-	const struct hg_matcher *matcher = &policy->matchers[HG_MUST_FIT];
+	const struct hg_matcher *matcher = policy_at(packet->policy)->matchers;
 	__u64 rules = hg_candidate_rules(matcher, &packet->headers);
 
-	if (unlikely(rules & matcher->need.more))
-		settle_candidates(ctx, packet, &rules);
-	return rules;
+	if (likely(!(rules & matcher->need.more)))
+		return rules;
+	rules = narrow_rules(ctx, packet, HG_MUST_FIT, rules);
+
+	__u64 excepted = rules & policy_at(packet->policy)->rules_with_not;
+
+	if (excepted)
+		excepted &= hg_candidate_rules(matcher_at(packet->policy, HG_MUST_NOT_FIT),
+					       &packet->headers);
+	return excepted ? rules & ~narrow_rules(ctx, packet, HG_MUST_NOT_FIT, excepted) : rules;
 }
 
 /*

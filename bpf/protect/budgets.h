@@ -48,7 +48,7 @@ HG_INLINE enum charged refuse_at(struct hg_protect *state, __u32 budget_id, __u6
 {
 	if (unlikely(take_extra_token(watch_of(state, budget_id), budget_id, now_ns)))
 		return CHARGED;
-	count_at(budget_id, HG_TALLY_REFUSED, now_ns);
+	add_to_tally(budget_id, HG_TALLY_REFUSED, now_ns);
 	return REFUSED;
 }
 
@@ -62,8 +62,8 @@ HG_INLINE bool is_overrun(const struct hg_watch *watch, __u64 cost_ns, __u64 now
 		       (IDLE_FLOORS - 1ULL) << HG_EPOCH_SHIFT;
 }
 
-/* Returns an enum charged. A packet costs @cost_ns, which is one second over the floor. */
-VERIFIED_ALONE int charge_budget(__u32 budget_id, __u64 cost_ns, __u64 now_ns)
+/* A packet costs @cost_ns, which is one second over the floor. */
+HG_INLINE enum charged charge_budget(__u32 budget_id, __u64 cost_ns, __u64 now_ns)
 {
 	struct hg_protect *state = protect_state();
 

@@ -25,13 +25,6 @@
 /* So many repeats in a second are aimed at one port, and are not a part of a scattered flood. */
 #define ONE_WAY_REPEATS 16
 
-HG_INLINE enum sighting sighting_of(struct packet *packet)
-{
-	if (packet->cache.sighting == SIGHTING_UNASKED)
-		packet->cache.sighting = came_back(&packet->headers);
-	return packet->cache.sighting;
-}
-
 VERIFIED_ALONE int has_udp_socket(struct xdp_md *ctx, const struct hg_headers *headers)
 {
 	if (!headers)
@@ -138,19 +131,21 @@ HG_INLINE void note_admission(const struct hg_headers *headers, enum charged cha
 }
 
 /* Takes a SYN, a datagram or a packet of another protocol, which has no proof. */
-VERIFIED_ALONE int sheds_newcomer(struct xdp_md *ctx, struct packet *packet, __u64 cost_ns)
+HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct packet *packet, __u64 cost_ns)
 {
-	if (!packet)
-		return false;
+	if (packet->cache.sighting == SIGHTING_UNASKED)
+		packet->cache.sighting =
+			record_sighting(packet->visit, key_of_first_packet(packet));
+	in_memory(packet);
 
 	const struct hg_headers *headers = &packet->headers;
-	const enum sighting sighting = sighting_of(packet);
+	const enum sighting sighting = packet->cache.sighting;
 	const __u32 service = budget_id_of(headers);
 	const __u64 now_ns = coarse_time_ns();
 	/* Only the first datagram of a flow is charged, however fast the others follow. */
 	const bool is_known = sighting > SIGHTING_EARLY ||
 			      (sighting == SIGHTING_EARLY && headers->protocol != IPPROTO_TCP) ||
-			      is_returning(headers);
+			      is_returning(packet);
 
 	if (is_known && finds_a_service(ctx, headers, now_ns)) {
 		if (sighting == SIGHTING_REPEAT)
@@ -175,11 +170,8 @@ VERIFIED_ALONE int sheds_newcomer(struct xdp_md *ctx, struct packet *packet, __u
  * Takes a segment of no known connection, or a fragment of no known datagram. A client whose
  * connection is older than the tables sends data, and repeats it.
  */
-VERIFIED_ALONE int sheds_stray(struct packet *packet, __u64 cost_ns)
+HG_INLINE bool sheds_stray(struct packet *packet, __u64 cost_ns)
 {
-	if (!packet)
-		return false;
-
 	const struct hg_headers *headers = &packet->headers;
 	const bool is_orphan = headers->traits & HG_TRAIT_LATER_FRAGMENT;
 	const __u64 now_ns = coarse_time_ns();
@@ -187,7 +179,9 @@ VERIFIED_ALONE int sheds_stray(struct packet *packet, __u64 cost_ns)
 	if (charge_budget(is_orphan ? HG_BUDGET_ORPHANS : HG_BUDGET_STRAYS, cost_ns, now_ns))
 		return false;
 	if (is_orphan)
-		return !is_noted(NOTE_FRAGMENTS, key_of_incoming(headers), 0, REQUEST_LASTS);
+		return !is_fresh(
+			value_of_note(NOTE_FRAGMENTS, note_key(NOTE_FRAGMENTS, packet->flow, 0)),
+			REQUEST_LASTS);
 	if (!payload_bytes(headers) || !is_seen(sighting_of(packet)))
 		return true;
 	return !gets_second_chance(headers, packet->cache.sighting == SIGHTING_REPEAT, cost_ns,
@@ -197,9 +191,9 @@ VERIFIED_ALONE int sheds_stray(struct packet *packet, __u64 cost_ns)
 /* This side's own requests do not come from the ports of its services. */
 HG_INLINE bool may_answer_an_unseen_request(const struct hg_headers *headers)
 {
-	struct hg_protect *state = protect_state();
+	struct hg_protect *state = is_blind_at(headers) ? protect_state() : NULL;
 
-	return is_blind_at(headers) && headers->port >= WELL_KNOWN_PORTS && state &&
+	return state && headers->port >= WELL_KNOWN_PORTS &&
 	       !is_recent(budget_at(state, budget_id_of(headers))->used_at, coarse_time_ns());
 }
 
@@ -235,13 +229,17 @@ VERIFIED_ALONE int sheds(struct xdp_md *ctx, struct packet *packet)
 }
 
 /* Some paths reorder fragments, so those of two hosts whose first fragments pass are no orphans. */
-HG_INLINE void note_fragmenting(const struct packet *packet)
+VERIFIED_ALONE int note_fragmenting(const struct packet *packet)
 {
+	if (!packet)
+		return 0;
+
 	const struct hg_headers *headers = &packet->headers;
 
 	if (packet->cache.proof > PROOF_NONE ||
 	    (packet->cache.sighting >= SIGHTING_EARLY && !is_amplifier(headers->source_port)))
 		expect_fragments(&headers->source, &headers->destination, headers);
+	return 0;
 }
 
 HG_INLINE bool is_exempted(const struct hg_policy *policy, struct decision decision)
@@ -251,18 +249,25 @@ HG_INLINE bool is_exempted(const struct hg_policy *policy, struct decision decis
 		(HG_RULE_ALWAYS | HG_RULE_DROP_OBSERVED)) == HG_RULE_ALWAYS;
 }
 
-/* Takes the @decision of the rules, and returns the final one. */
-HG_INLINE struct decision protect(struct xdp_md *ctx, const struct hg_policy *policy,
-				  struct packet *packet, struct decision decision)
+/* Takes the @decision of the rules. */
+HG_INLINE bool is_left_to_protect(const struct packet *packet, struct decision decision)
 {
-	if (!policy->protect || decision.verdict != HG_PASS || packet->follows_first ||
-	    is_exempted(policy, decision))
-		return decision;
-	if (sheds(ctx, packet))
-		return (struct decision){ policy->protect == HG_PROTECT_ON ? HG_DROP : HG_PASS,
+	const struct hg_policy *policy = policy_at(packet->policy);
+
+	return decision.verdict == HG_PASS && policy->protect && !packet->follows_first &&
+	       !is_exempted(policy, decision);
+}
+
+/* Takes a surveyed packet and the @decision of the rules, and returns the final one. */
+HG_INLINE struct decision protect(struct xdp_md *ctx, struct packet *packet,
+				  struct decision decision)
+{
+	if (packet->cache.proof != PROOF_OF_HANDSHAKE && sheds(ctx, packet))
+		return (struct decision){ policy_at(packet->policy)->protect == HG_PROTECT_ON ?
+						  HG_DROP :
+						  HG_PASS,
 					  HG_REASON_PROTECT };
-	if (unlikely(packet->headers.traits & HG_TRAIT_FRAGMENT) &&
-	    !(packet->headers.traits & HG_TRAIT_LATER_FRAGMENT))
+	if (unlikely(packet->headers.traits & HG_TRAIT_FRAGMENT))
 		note_fragmenting(packet);
 	return decision;
 }

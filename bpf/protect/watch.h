@@ -86,14 +86,14 @@ VERIFIED_ALONE int report_tally(const struct tally *tally, __u64 now_ns)
 }
 
 /* Counts one packet. Of two budgets that share a tally, the first in each period has it. */
-VERIFIED_ALONE int count_at(__u32 budget_id, __u32 kind, __u64 now_ns)
+HG_INLINE void add_to_tally(__u32 budget_id, __u32 kind, __u64 now_ns)
 {
 	struct tally *tally =
 		bpf_map_lookup_elem(&tallies, &(__u32){ hg_watch_index(budget_id) % TALLIES });
 	const __u32 period = now_ns >> TALLY_PERIOD_SHIFT;
 
 	if (!tally)
-		return 0;
+		return;
 	if (unlikely(tally->period != period)) {
 		/* Counts from before a pause would pass for new ones. */
 		if (period - tally->period < 1U << (HG_EPOCH_SHIFT - TALLY_PERIOD_SHIFT))
@@ -102,5 +102,10 @@ VERIFIED_ALONE int count_at(__u32 budget_id, __u32 kind, __u64 now_ns)
 	}
 	if (likely(tally->budget_id == budget_id))
 		tally->counts[bounded(kind, HG_TALLIES)]++;
+}
+
+VERIFIED_ALONE int count_at(__u32 budget_id, __u32 kind, __u64 now_ns)
+{
+	add_to_tally(budget_id, kind, now_ns);
 	return 0;
 }

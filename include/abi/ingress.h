@@ -33,8 +33,8 @@ struct hg_ingress_counts {
 };
 
 /*
- * An audit counts the sound frames of an interface that has had malformed ones. Those take the full
- * path, so it ends as soon as they show that the interface is healthy.
+ * An audit counts the sound frames of an interface that has had malformed ones. That slows
+ * them, so it ends as soon as they show that the interface is healthy.
  */
 struct hg_audit {
 	__u64 positions; /* a bit for each */

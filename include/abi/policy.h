@@ -162,7 +162,7 @@ struct hg_policy {
 	__u8 list_reasons[HG_LIST_CLASSES]; /* allow, deny, or unmatched */
 	__u8 notes;			    /* enum hg_noted */
 	__u8 tunnel_count;
-	__u64 plain_rules; /* those that bpf/fast_path.h can apply */
+	__u64 rules_to_survey; /* They spare, or send cookies. A wrong mask only costs time. */
 	__u64 rules_with_not;
 
 	struct hg_matcher matchers[HG_SENSES];

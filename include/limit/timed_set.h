@@ -42,7 +42,7 @@ HG_INLINE __u64 hg_timed_get(const volatile struct hg_timed_set *set, __u64 key)
 	for (int way = 0; way < HG_TIMED_WAYS; way++) {
 		const __u64 entry = set->ways[way];
 
-		if (hg_timed_holds(entry, key))
+		if (__builtin_expect(hg_timed_holds(entry, key), false))
 			return entry;
 	}
 	return 0;

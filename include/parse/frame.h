@@ -281,7 +281,7 @@ HG_INLINE bool parse_plain_ip(__be16 type, struct cursor *cursor,
 			      sizeof(*ipv6) + __be16_to_cpu(ipv6->payload_len), known_bytes);
 }
 
-/* The cursor is just past an Ethernet header without tags. */
+/* The cursor is just past an Ethernet header or a tag. */
 HG_INLINE bool parse_at_fixed_offsets(struct cursor *cursor, struct hg_headers *restrict headers,
 				      __u64 known_bytes)
 {
@@ -292,14 +292,22 @@ HG_INLINE bool parse_at_fixed_offsets(struct cursor *cursor, struct hg_headers *
 }
 
 /*
- * Parses the common frame: unfragmented TCP or UDP in one buffer, with no VLAN tag, IP option or
- * extension header. Returns false for any other, sound or not. @headers must start zeroed.
+ * Parses the common frame: unfragmented TCP or UDP in one buffer, with one VLAN tag at most, and
+ * no IP option or extension header. Returns false for any other, sound or not. @headers must start
+ * zeroed.
  */
 HG_INLINE bool hg_parse_plain(struct hg_frame frame, struct hg_headers *restrict headers)
 {
 	struct cursor cursor = { .frame = frame, .offset = ETH_HLEN };
+	const __be16 *after_link = peek(&cursor, sizeof(*after_link));
 
-	return parse_at_fixed_offsets(&cursor, headers, frame.end - frame.start);
+	if (!after_link || __builtin_expect(!is_vlan(after_link[-1]), true))
+		return parse_at_fixed_offsets(&cursor, headers, frame.end - frame.start);
+
+	/* A tag ends with a type, as the Ethernet header does. */
+	struct cursor tagged = { .frame = frame, .offset = ETH_HLEN + sizeof(struct vlan_tag) };
+
+	return parse_at_fixed_offsets(&tagged, headers, frame.end - frame.start);
 }
 
 /* Parses the common frame from one copy of its start, which costs less than a copy per header. */

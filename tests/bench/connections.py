@@ -67,8 +67,10 @@ def report_egress() -> list[dict[str, object]]:
     results: list[dict[str, object]] = []
     with quiet_lab() as lab:
         link = lab.link(lab.namespace("client"), lab.namespace("edge"))
-        lab.headgate(link).start("rules: [{name: all, rate: 9/s, spare: established}]")
-        filters = json.loads(link.edge.run("/usr/sbin/bpftool", "--json", "net").stdout)
+        instance = lab.headgate(link)
+        instance.start("rules: [{name: all, rate: 9/s, spare: established}]")
+        egress = json.loads(run("/usr/sbin/bpftool", "--json", "link", "show", "pinned",
+                                next(instance.pin_dir.glob("egress-*"))).stdout)
         here, there = link.edge_address[4], "192.0.2.1"
         link.deliver([packets.udp(there, 443)])
         frames = {
@@ -81,7 +83,7 @@ def report_egress() -> list[dict[str, object]]:
             path = lab.folder("egress") / "frame"
             path.write_bytes(frame)
             ns = json.loads(run("/usr/sbin/bpftool", "--json", "prog", "run", "id",
-                                filters[0]["tc"][0]["id"], "data_in", path, "repeat",
+                                egress["prog_id"], "data_in", path, "repeat",
                                 EGRESS_RUNS).stdout)["duration"]
             results.append({"name": name, "ns": ns})
     for result in results:

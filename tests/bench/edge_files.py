@@ -21,6 +21,8 @@ FILES = {"default": None, "web-edge": _EXAMPLES / "web-edge.yaml",
          "udp-server": _EXAMPLES / "udp-server.yaml", "gateway": _EXAMPLES / "gateway.yaml",
          "web-edge-0.2": _HERE / "web-edge-0.2.yaml"}
 
+# The rig sends slowly, so the default floor would put 1% of its packets through the stack.
+FLOOR = "500/s"
 BANS, PREFIX_BANS, TRUSTED, DENIED, CONNECTIONS = 10_000, 10_000, 100_000, 100_000, 100_000
 
 
@@ -62,6 +64,8 @@ def headgate(rig: Rig, policy: Policy, file: str, full: bool = False, connected:
     text = path.read_text() if path else run(program, "config", "--default").stdout
     config = {key: value for key, value in yaml.load(text, yaml.BaseLoader).items()
               if key not in ("interfaces", "api", "metrics")}
+    if "protect" in config:
+        config["protect"] = {"floor": FLOOR}
     if full:
         config["deny"] = {"file": str(_blocklist(rig))}
     if not connected:

@@ -102,19 +102,19 @@ VECTORS: dict[str, Callable[[str], bytes]] = {
     "fragment": partial(packets.ip, proto=packets.UDP, payload=bytes(24), offset=1200),
 }
 
-# Each file meets the floods that it drops, and each value of a column meets each file. Under
-# `seen`, sources that repeat are spared unless they exceed a limit of their own.
+# Each file meets the floods that it drops, and each value of a column meets each file. `protect`
+# admits a source that repeats a SYN, a query or a ping, unless that exceeds a limit of its own.
 EDGE_FLOODS = """
-    default/syn/ipv4/1              default/syn/ipv6/1-vlan-full
-    web-edge/syn/ipv4/1-full        web-edge/ack/ipv4/new          web-edge/ack/ipv6/new-full
-    web-edge/ack/ipv6/1             web-edge/rst/ipv4/new-vlan     web-edge/udp/ipv4/new-full
-    web-edge/quic/ipv4/new          web-edge/quic/ipv6/new-vlan    web-edge/dns/ipv6/new
-    web-edge/icmp/ipv4/new          web-edge/fragment/ipv4/new
-    udp-server/dns/ipv4/new         udp-server/dns/ipv6/1-full     udp-server/rst/ipv6/new-vlan
-    gateway/syn/ipv4/new-full       gateway/syn/ipv6/new
-    web-edge-0.2/ack/ipv4/1         web-edge-0.2/ack/ipv4/new      web-edge-0.2/ack/ipv6/100k-full
-    web-edge-0.2/rst/ipv4/1k-vlan   web-edge-0.2/udp/ipv4/100k     web-edge-0.2/dns/ipv4/new-full
-    web-edge-0.2/quic/ipv4/new      web-edge-0.2/icmp/ipv6/1k      web-edge-0.2/fragment/ipv6/100k
+    default/syn/ipv4/1              default/syn/ipv4/new           default/syn/ipv6/new-vlan-full
+    default/ack/ipv4/new            default/ack/ipv6/1k            default/rst/ipv4/100k-vlan
+    default/udp/ipv4/new            default/quic/ipv6/new          default/dns/ipv4/new-full
+    default/icmp/ipv6/new           default/fragment/ipv4/new
+    web-edge/syn/ipv6/1-full        web-edge/ack/ipv4/new-full     web-edge/quic/ipv4/new-vlan
+    udp-server/dns/ipv4/new         udp-server/dns/ipv6/1          udp-server/fragment/ipv6/1k-full
+    gateway/syn/ipv4/new-full       gateway/rst/ipv6/1
+    web-edge-0.2/ack/ipv4/1         web-edge-0.2/ack/ipv4/new      web-edge-0.2/rst/ipv6/1k-vlan
+    web-edge-0.2/udp/ipv4/100k      web-edge-0.2/dns/ipv6/new-full web-edge-0.2/quic/ipv4/new
+    web-edge-0.2/icmp/ipv4/1k       web-edge-0.2/fragment/ipv6/100k
 """.split()
 
 
@@ -127,7 +127,8 @@ def edge_flood(name: str) -> Load:
     file, vector, family, variant = name.split("/")
     sources, *options = variant.split("-")
     frame, full = VECTORS[vector](BLANK_SOURCE[int(family[-1])]), "full" in options
-    is_recorded = sources == "new" and file != "web-edge-0.2"
+    is_recorded = (sources == "new" and file != "web-edge-0.2" and
+                   vector not in ("ack", "rst", "fragment"))
     who = [BARE_DROP, _under_file(file, full=full)]
     targets = [Target("headgate", ("XDP_DROP",), "dearer", 2.5 if is_recorded else 2)]
     # Without a VLAN device, a tagged frame never reaches conntrack.
@@ -142,14 +143,14 @@ def edge_flood(name: str) -> Load:
 
 
 def _connections() -> Iterator[Load]:
-    for file, version, full in (("default", 4, False), ("web-edge", 4, True),
-                                ("web-edge", 6, False), ("web-edge-0.2", 4, False)):
+    for file, version, full in (("default", 4, False), ("web-edge", 6, True),
+                                ("web-edge-0.2", 4, False), ("web-edge-0.2", 6, False)):
         name = f"{file}/ipv{version}{'-full' if full else ''}"
         ack = _for_another_station(packets.tcp(BLANK_SOURCE[version], flags=packets.ACK))
         yield Load(f"open/{name}", Traffic(ack, 100, gro=False), LOOSE, {"refused": 0},
                    (BARE_PASS, _under_file(file, full=full, connected=True)),
                    (Target("headgate", ("XDP_PASS",), "extra", 40),))
-        if file != "default":
+        if file == "web-edge-0.2":
             yield Load(f"syncookie/{name}", Traffic(VECTORS["syn"](BLANK_SOURCE[version]), 0),
                        LOOSE, {"refused": 1},
                        (Contender("kernel", connections.kernel_cookies),

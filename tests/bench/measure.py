@@ -80,7 +80,7 @@ class CostTrial:
                     outcome.faults.append(f"{share:.1%} {counter}, not {claimed:.0%}")
 
     def profile(self) -> None:
-        path = TOOLS / f"{self.load.name.replace('/', '-')}-{self.contender.name}.perf"
+        path = TOOLS / f"{self.load.name}-{self.contender.name}.perf".replace("/", "-")
         self.rig.client.call(run, "perf", "record", "-g", "-e", "cpu-clock", "-F", 10_000,
                              "-o", path, "-t", ",".join(map(str, self.receivers)), "--",
                              *self.rig.flood_command(PROFILE_PACKETS))

@@ -160,6 +160,18 @@ def test_an_upgrade_keeps_the_connections_that_only_the_tables_know(headgate, li
     assert egress_programs(headgate, link) == 1
 
 
+def test_an_upgrade_keeps_the_returning_sources(headgate, link):
+    probes = [udp(address, 9) for address in link.client_address.values()]
+    headgate.program = RELEASED
+    headgate.start(STRICT, "--keep")
+    listener = listen(link.edge, 443)
+    for address in link.edge_address.values():
+        talk(*connect(link.client, address, listener))
+    upgrade(headgate)
+    link.deliver([*probes, udp("192.0.2.1", 9)])
+    assert (headgate.rule("probe")["spared"], headgate.rule("probe")["limited"]) == (2, 1)
+
+
 @each_release
 def test_a_pause_and_a_pending_revert_outlast_an_upgrade(headgate, link, release):
     headgate.program = release

@@ -72,10 +72,10 @@ def used_entries(headgate):
 
 def start_and_read_conntrack(headgate, link, server, listener):
     """That reading runs beside the traffic, and would add a NAT connection that opens meanwhile.
-    An older connection shows when it has ended, by its entry for each direction."""
+    An older connection shows when it has ended, by its entries, which are counted together."""
     talk(*connect(link.client, server.address[4], listener))
     headgate.start(STRICT)
-    wait_until(lambda: used_entries(headgate) == 2, "the older connection")
+    wait_until(lambda: used_entries(headgate) >= 2, "the older connection")
 
 
 def egress_filters(link):

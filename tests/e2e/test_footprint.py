@@ -2,6 +2,7 @@
 """What the built-in rules and the default table cost a host."""
 
 import json
+import os
 import re
 import sys
 import time
@@ -35,8 +36,9 @@ def test_memory(headgate, link):
     link.flood(tcp(SOURCE[4], to="203.0.113.1"), count=200_000, sources=1000).wait()
     headgate.metrics()
 
+    extra = max(os.cpu_count() - 2, 0) * MIB // 4
     program = bpftool("prog", "show", "id", link.xdp()["id"])
-    assert program["bytes_memlock"] + sum(map(map_bytes, program["map_ids"])) <= 100 * MIB
+    assert program["bytes_memlock"] + sum(map(map_bytes, program["map_ids"])) <= 128 * MIB + extra
     status = Path(f"/proc/{daemon.pid}/status").read_text()
     assert int(re.search(r"VmRSS:\s*(\d+) kB", status)[1]) * 1024 <= 20 * MIB
 

@@ -10,7 +10,6 @@ from harness import packets as p
 from harness.process import wait_until
 from harness.program import AUDIT_OFFSET, PAUSE_OFFSET, shared_word
 from harness.tap import Tap, accept_xdp_frames
-from test_fast_path import batched
 from test_footprint import bpftool
 from test_reject import results
 
@@ -111,19 +110,7 @@ def test_an_interface_of_malformed_frames_is_reported_and_still_filtered(lab, li
             for name in ("e0", "e1")] == [sent, 0]
 
 
-def test_an_audit_leaves_the_other_interfaces_on_the_fast_path(lab, link):
-    busy = lab.link(lab.namespace("client"), link.edge, 1)
-    headgate = lab.headgate(link, busy)
-    headgate.start({"mode": "generic", "rules": [
-        {"name": "udp", "match": {"proto": "udp"}, "rate": "1/day", "burst": 1000}]})
-    link.client.sysctl("ipv6/conf/all/disable_ipv6", 1)
-    link.flood(MALFORMED, rate=500)
-    wait_until(lambda: mostly_malformed(headgate, link))
-    busy.flood(p.udp("11.0.0.0", to="203.0.113.1"), count=20_000, sources=20_000).wait()
-    assert batched(headgate) > 0 and mostly_malformed(headgate, link)
-
-
-def test_a_few_malformed_frames_do_not_keep_a_flood_on_the_slow_path(headgate, link):
+def test_a_few_malformed_frames_do_not_keep_a_flood_audited(headgate, link):
     def audited():
         table = next(headgate.pin_dir.glob("*/ingress_counts"))
         found = bpftool("map", "lookup", "pinned", table, "key", 0, 0, 0, 0)

@@ -3,9 +3,8 @@
 
 import contextlib
 import ipaddress
-import json
 import socket
-import sys
+import struct
 import time
 
 import pytest
@@ -13,6 +12,7 @@ import pytest
 from harness.nginx import start_nginx
 from harness.packets import ACK, FIN, RST, SYN, tcp, udp, version_of
 from harness.process import DEADLINE_S, run, wait_until
+from harness.program import pinned_words
 
 FAMILY = {4: socket.AF_INET, 6: socket.AF_INET6}
 PROBE_PORT = 9
@@ -82,10 +82,12 @@ def test_an_unanswered_call_from_this_host_proves_nothing(link, is_returning):
 
 def test_it_lasts_an_hour_and_outlives_the_daemon(headgate, link, is_returning):
     def backdate(seconds):
-        table = "pinned", headgate.pin_dir / "maps-v1/returning"
-        [entry] = json.loads(run("/usr/sbin/bpftool", "--json", "map", "dump", *table).stdout)
-        seen_ns = (time.monotonic_ns() - seconds * 10**9).to_bytes(8, sys.byteorder, signed=True)
-        run("/usr/sbin/bpftool", "map", "update", *table, "key", *entry["key"], "value", *seen_ns)
+        [(index, entry)] = [each for each in enumerate(pinned_words(headgate, "returning"))
+                            if each[1]]
+        until_s = time.monotonic_ns() + (3600 - seconds) * 10**9 >> 30
+        ways = [until_s << 32 | entry & 0xffffffff if way == index % 8 else 0 for way in range(8)]
+        run("/usr/sbin/bpftool", "map", "update", "pinned", headgate.pin_dir / "maps-v3/returning",
+            "key", *struct.pack("I", index // 8), "value", *struct.pack("8Q", *ways))
 
     client = link.client_address[4]
     fetch(link, client)

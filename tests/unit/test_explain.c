@@ -3,6 +3,7 @@
  * `explain` and Retry-After on real compiled rules. Only the kernel's maps, the clock and the
  * search for bans are fakes; the Makefile has the linker wrap them.
  */
+#include "limit/seen_key.h"
 #include "support.h"
 
 #include <errno.h>
@@ -309,14 +310,18 @@ static void a_rule_spares_only_whom_it_names(void **state)
 	start("rules: [{name: a, always: drop, spare: trusted},"
 	      "        {name: b, always: drop, spare: [returning, established]}]");
 	trust("192.0.2.1", NS_PER_HOUR);
-	put(FD_RETURNING, &key, sizeof(key), &host.now_ns, sizeof(host.now_ns));
+
+	const struct hg_timed_set set = { { hg_returning_entry(
+		hg_returning_digest(&host.globals.seed, &key), host.now_ns) } };
+
+	put(FD_RETURNING, &(uint32_t){ 0 }, sizeof(uint32_t), &set, sizeof(set));
 	assert_conclusion("192.0.2.1", "drop", "b");
 	assert_false(host.facts.rules[0].spared_as_returning);
 	assert_conclusion("192.0.2.2", "drop", "a");
 	assert_true(host.facts.rules[1].spared && host.facts.rules[1].spared_as_returning);
 	assert_true(host.facts.rules[1].spares_established);
 	assert_false(host.facts.rules[0].spares_established);
-	assert_int_equal(host.facts.returning->seconds.value, 3600);
+	assert_in_range(host.facts.returning->seconds.value, 3600, 3602);
 }
 
 static void the_steps_decide_in_the_order_of_xdp(void **state)

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include "prefix/presence.h"
 #include "support.h"
 
 static struct prefix prefix_of(const char *text)
@@ -94,6 +95,54 @@ static void bytes_are_in_network_order(void **state)
 	assert_memory_equal(bytes, "\xc0\x00\x02\x80", sizeof(bytes));
 }
 
+static bool may_be_present(const struct hg_presence_filter *filter, unsigned int table,
+			   enum hg_family family, address_t address)
+{
+	union hg_address wire = { 0 };
+
+	prefix_to_bytes(&(struct prefix){ address, family, 0 }, &wire);
+	return hg_may_be_present(filter, table, family, &wire);
+}
+
+static void a_presence_filter_misses_no_address(void **state)
+{
+	CLEANUP(free) struct hg_presence_filter *filter = xcalloc(1, sizeof(*filter));
+	uint64_t random = 1;
+
+	for (unsigned int round = 0; round < 256; round++) {
+		const enum hg_family family = round % 2;
+		const unsigned int bits = family == HG_IPV4 ? 32 : 128;
+		const address_t all = ~(address_t)0 >> (128 - bits);
+
+		random = random * 6364136223846793005ULL + 1442695040888963407ULL;
+
+		const address_t first = (address_t)random * random & all >> 1;
+		const address_t span = all >> 1 >> round / 2 % bits;
+
+		*filter = (struct hg_presence_filter){ .is_built = true, .shrink = round % 7 };
+		presence_add_range(filter, 1,
+				   &(struct range){ first, first + span, .family = family });
+		for (unsigned int i = 0; i <= 64; i++)
+			assert_true(may_be_present(filter, 1, family,
+						   first + (i < 64 ? span / 64 * i : span)));
+		assert_false(may_be_present(filter, 0, family, first));
+	}
+}
+
+static void a_presence_filter_seldom_errs(void **state)
+{
+	CLEANUP(free) struct hg_presence_filter *filter = xcalloc(1, sizeof(*filter));
+	unsigned int errors = 0;
+
+	assert_true(may_be_present(filter, 0, HG_IPV4, 1));
+	filter->is_built = true;
+	for (uint32_t i = 0; i < 100000; i++)
+		presence_add_range(filter, 0, &(struct range){ i * 4096ULL, i * 4096ULL });
+	for (uint32_t i = 0; i < 100000; i++)
+		errors += may_be_present(filter, 0, HG_IPV4, i * 40502ULL + 1);
+	assert_in_range(errors, 0, 3000);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -101,6 +150,8 @@ int main(void)
 		cmocka_unit_test(bad_entries_name_the_remedy),
 		cmocka_unit_test(containment_stays_within_a_family),
 		cmocka_unit_test(bytes_are_in_network_order),
+		cmocka_unit_test(a_presence_filter_misses_no_address),
+		cmocka_unit_test(a_presence_filter_seldom_errs),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -14,6 +14,7 @@
 #include "kernel/maps/protect.h"
 #include "net/conntrack.h"
 #include "net/delivery.h"
+#include "net/sockets.h"
 
 /* Nothing reports that someone has removed the filter. */
 #define REFRESH_NS (2 * NS_PER_S)
@@ -147,8 +148,9 @@ static void add_flow(void *argument, struct hg_flow flow)
 			   hg_flow_key(&connections->dataplane->globals->seed, flow), HG_FLOW_OPEN);
 }
 
-static void read_conntrack(void *connections)
+static void read_open_connections(void *connections)
 {
+	sockets_visit_open(add_flow, connections);
 	conntrack_visit_open(add_flow, connections);
 }
 
@@ -162,7 +164,7 @@ static void finish_adoption(void *argument)
 		->tables.optional_inserts[HG_OPTIONAL_CONNECTIONS] += connections->adopting.added;
 }
 
-/* XDP finds this host's own TCP connections by their sockets, but not those of NAT or guests. */
+/* The egress program learns of an idle connection only when that next sends data. */
 static void adopt_open_connections(struct connections *connections)
 {
 	if (connections->adoption)
@@ -170,8 +172,8 @@ static void adopt_open_connections(struct connections *connections)
 	connections->has_missed_traffic = false;
 	connections->adopting = connection_map_open(
 		connections->dataplane->optional_tables[HG_OPTIONAL_CONNECTIONS]);
-	connections->adoption =
-		worker_start(connections->events, read_conntrack, finish_adoption, connections);
+	connections->adoption = worker_start(connections->events, read_open_connections,
+					     finish_adoption, connections);
 }
 
 static void read_routes(void *argument)

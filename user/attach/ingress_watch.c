@@ -14,7 +14,7 @@
  * each well-formed one, and fewer than HEALTHY_PASSES packets pass. XDP counts those only during an
  * audit, which this module asks for once it has seen malformed frames. An audit also ends when the
  * sound frames outnumber the last second's malformed ones, so that a few of those cannot keep a
- * flood on the full path.
+ * flood audited.
  */
 #define MALFORMED_PER_SOUND 19
 #define HEALTHY_PASSES 20

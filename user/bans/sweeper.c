@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: MIT
 #include "bans/sweeper.h"
 
+#include <string.h>
 #include <sys/param.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "kernel/maps/trie_index.h"
 #include "base/units.h"
+#include "prefix/presence.h"
 
 #define PERIOD_S 1
 #define REST_NS_PER_ENTRY (20 * NS_PER_US) /* between passes, so that they take little CPU */
@@ -28,6 +30,13 @@ struct sweep {
 	uint64_t began_ns, now_ns;
 };
 
+/* A presence filter cannot forget, so it is rebuilt once it holds many entries that have gone. */
+struct rebuild {
+	enum ban_trust_map map; /* the one that is being visited, or else BAN_TRUST_MAPS */
+	uint32_t cursor;
+	uint64_t gone; /* entries, since the last one began */
+};
+
 struct sweeper {
 	struct dataplane *dataplane;
 	struct event *timer;
@@ -39,6 +48,7 @@ struct sweeper {
 	} * observers;
 	size_t observer_count;
 	struct sweep sweeps[BAN_TRUST_MAPS];
+	struct rebuild rebuild;
 
 	/* Automatic bans. */
 	uint64_t made;		  /* how many XDP had made when the last pass began */
@@ -96,6 +106,7 @@ static void sweep_entry(const struct prefix *prefix, const struct hg_ban_trust_e
 			       sweep->now_ns)) {
 		sweep->count -= sweep->count > 0;
 		sweep->reaped++;
+		sweep->sweeper->rebuild.gone++;
 		trie_index_remove(&sweep->index, prefix);
 		return;
 	}
@@ -181,6 +192,47 @@ static bool has_work(const struct sweep *sweep, uint64_t now_ns)
 		sweep->sweeper->made != auto_bans_made(sweep->sweeper->dataplane));
 }
 
+static void announce_entry(const struct prefix *prefix, const struct hg_ban_trust_entry *entry,
+			   void *argument)
+{
+	struct sweeper *sweeper = argument;
+
+	ban_trust_map_announce(sweeper->dataplane, sweeper->rebuild.map, prefix);
+}
+
+static bool is_filter_stale(const struct sweeper *sweeper)
+{
+	uint64_t entries = 0;
+
+	for (enum ban_trust_map map = 0; map < BAN_TRUST_MAPS; map++)
+		entries += sweeper->sweeps[map].count;
+	return sweeper->rebuild.gone > entries / 2;
+}
+
+/* Returns whether more slices follow. Until the program is pinned, an older one may add bans. */
+static bool rebuild_slice(struct sweeper *sweeper)
+{
+	struct hg_presence_filter *filters = sweeper->dataplane->presence;
+	struct rebuild *rebuild = &sweeper->rebuild;
+	struct error err;
+
+	if (rebuild->map == BAN_TRUST_MAPS) {
+		if (!sweeper->dataplane->pinned || !is_filter_stale(sweeper))
+			return false;
+		*rebuild = (struct rebuild){ 0 };
+		memset(&filters[HG_PRESENCE_OF_NEXT_BANS], 0, sizeof(*filters));
+	}
+	if (sweeper_visit(sweeper, rebuild->map, &rebuild->cursor, announce_entry, sweeper, &err)) {
+		log_warning("%s", err.text);
+		rebuild->map = BAN_TRUST_MAPS;
+		return false;
+	}
+	if (rebuild->cursor || ++rebuild->map < BAN_TRUST_MAPS)
+		return true;
+	presence_replace(&filters[HG_PRESENCE_OF_BANS], &filters[HG_PRESENCE_OF_NEXT_BANS]);
+	return false;
+}
+
 static void on_timer(evutil_socket_t fd, short what, void *argument)
 {
 	struct sweeper *sweeper = argument;
@@ -197,6 +249,7 @@ static void on_timer(evutil_socket_t fd, short what, void *argument)
 			ban_trust_map_disable(sweeper->dataplane, sweep->map);
 		under_way |= sweep->cursor;
 	}
+	under_way |= rebuild_slice(sweeper);
 	evtimer_add(sweeper->timer, &(struct timeval){ .tv_sec = under_way ? 0 : PERIOD_S });
 }
 
@@ -210,6 +263,7 @@ int sweeper_start(struct event_base *events, struct dataplane *dataplane,
 	sweeper->dataplane = dataplane;
 	sweeper->bans_ended = bans_ended;
 	sweeper->argument = argument;
+	sweeper->rebuild = (struct rebuild){ .map = BAN_TRUST_MAPS, .gone = UINT32_MAX };
 	sweeper->timer = evtimer_new(events, on_timer, sweeper);
 	for (enum ban_trust_map map = 0; !rc && map < BAN_TRUST_MAPS; map++) {
 		struct sweep *sweep = &sweeper->sweeps[map];
@@ -226,7 +280,7 @@ int sweeper_start(struct event_base *events, struct dataplane *dataplane,
 	}
 	if (rc)
 		return rc;
-	evtimer_add(sweeper->timer, &(struct timeval){ .tv_sec = PERIOD_S });
+	evtimer_add(sweeper->timer, &(struct timeval){ 0 });
 	*out = take_pointer(sweeper);
 	return 0;
 }
@@ -263,6 +317,7 @@ void sweeper_note(struct sweeper *sweeper, enum ban_trust_map map, const struct 
 {
 	struct sweep *sweep = &sweeper->sweeps[map];
 
+	sweeper->rebuild.gone += !after;
 	if (map != TABLE_TRUSTED && map != TABLE_TRUSTED_TRIE)
 		tell_observers(sweeper, map, prefix, after);
 	/* The XDP program writes this map too, so ask for a pass to count it again. */

@@ -3,7 +3,7 @@
  * Counts the entries of the ban and trust maps, frees the expired ones, and logs new automatic
  * bans. The XDP program checks deadlines itself, so no verdict depends on a sweep. A pass over a
  * map goes slice by slice, and starts only if an entry has expired or the XDP program has added
- * one.
+ * one. The sweeper also keeps their presence filter from filling up.
  */
 #pragma once
 

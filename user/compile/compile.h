@@ -25,6 +25,9 @@ bool compile_table_is_shared(const struct config *a, const struct config *b,
 void compile_matches(const struct config *config,
 		     const struct prefix_table tables[HG_PREFIX_TABLES], struct hg_policy *policy);
 
+/* Fills @filter with the sources of the lists, unless they are too many for it to be of use. */
+void compile_presence(const struct config *config, struct hg_presence_filter *filter);
+
 /* Compiles @match, less its `not`, interfaces and addresses, as the only rule of @matcher. */
 void compile_lone_match(const struct match *match, struct hg_matcher *matcher);
 

@@ -11,6 +11,10 @@
 
 #include "base/memory.h"
 #include "compile/fit.h"
+#include "prefix/presence.h"
+
+/* At the most, a source in no list is taken for listed in one lookup of eight. */
+#define MAX_RANGES_PER_WORD 12
 
 enum {
 	LAYER_ALLOW,
@@ -70,6 +74,40 @@ int compile_table(const struct config *config, enum hg_prefix_table which, struc
 	CLEANUP(free) struct layers *layers = layers_of(config, which);
 
 	return prefix_table_build(layers->items, layers->count, out, err);
+}
+
+/* Returns how many ranges the table has, and adds them to @filter unless that is NULL. */
+static size_t add_ranges(const struct config *config, enum hg_prefix_table which,
+			 struct hg_presence_filter *filter)
+{
+	CLEANUP(free) struct layers *layers = layers_of(config, which);
+	size_t count = 0;
+
+	for (size_t i = 0; i < layers->count; i++) {
+		for (size_t j = 0; j < layers->items[i].list_count; j++) {
+			const struct list *list = layers->items[i].lists[j];
+
+			count += list ? list->count : 0;
+			for (size_t k = 0; list && filter && k < list->count; k++)
+				presence_add_range(filter, which, &list->ranges[k]);
+		}
+	}
+	return count;
+}
+
+void compile_presence(const struct config *config, struct hg_presence_filter *filter)
+{
+	const size_t count = add_ranges(config, HG_TABLE_LISTS, NULL) +
+			     add_ranges(config, HG_TABLE_SOURCES, NULL);
+
+	memset(filter, 0, sizeof(*filter));
+	if (count > (size_t)MAX_RANGES_PER_WORD * HG_PRESENCE_WORDS)
+		return;
+	while ((size_t)HG_PRESENCE_WORDS >> filter->shrink > 4 * count + 64)
+		filter->shrink++;
+	add_ranges(config, HG_TABLE_LISTS, filter);
+	add_ranges(config, HG_TABLE_SOURCES, filter);
+	filter->is_built = true;
 }
 
 /* Each change builds the list of a `set --from` anew, so lists of one entry compare by value. */

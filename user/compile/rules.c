@@ -197,36 +197,17 @@ static void set_deadline(const struct deadlines *deadlines, const struct hg_rule
 	policy->timed_rules |= (uint64_t)(ends_ns || deadlines->revert_ns) << position;
 }
 
-static bool is_plain(const struct hg_policy *policy, size_t position)
+/*
+ * A light source has half of its burst left, and each CPU may hold one packet of it. A charge that
+ * waits must find the same tier as its packet did, and trust can change meanwhile.
+ */
+static bool can_batch(const struct rule *rule, const struct hg_rule *compiled, uint32_t online_cpus)
 {
-	const struct hg_rule *rule = &policy->rules[position];
-
-	return !((policy->matchers[HG_MUST_FIT].need.more | policy->timed_rules) >> position & 1) &&
-	       !rule->trusted_tier &&
-	       !(rule->flags & (HG_RULE_SPARES | HG_RULE_FLEET | HG_RULE_WINDOWED | HG_RULE_JOINED |
-				HG_RULE_OWN_BANS)) &&
-	       rule->verdict <= HG_DROP;
-}
-
-/* A light source has half of its burst left, and each CPU may hold one packet of it. */
-static bool can_batch(const struct rule *rule, uint32_t online_cpus)
-{
-	return !rule->always && !rule->per_all && rule->limit.rate.unit != UNIT_BYTES &&
+	return rule_counts_sources(rule) && !compiled->trusted_tier &&
+	       !(compiled->flags &
+		 (HG_RULE_BYTES | HG_RULE_FLEET | HG_RULE_WINDOWED | HG_RULE_OWN_BANS)) &&
 	       rule->limit.burst >= 2ULL * online_cpus &&
 	       rate_per_second(&rule->limit.rate) <= MAX_BATCHED_PER_S;
-}
-
-static void compile_fast_path(const struct config *config, uint32_t online_cpus,
-			      struct hg_policy *policy)
-{
-	policy->plain_rules = 0;
-	for (size_t i = 0; i < config->rule_count; i++) {
-		if (!is_plain(policy, i))
-			continue;
-		policy->plain_rules |= 1ULL << i;
-		if (can_batch(&config->rules[i], online_cpus))
-			policy->rules[i].flags |= HG_RULE_BATCHED;
-	}
 }
 
 uint64_t compile_rules(const struct config *config, const struct prefix_table *sources,
@@ -247,7 +228,7 @@ uint64_t compile_rules(const struct config *config, const struct prefix_table *s
 	policy->floor_per_s = protect_floor_per_s(&config->protect);
 	policy->floor_cost_ns = NS_PER_S / policy->floor_per_s;
 	policy->notes = policy->protect ? HG_NOTES_RETURNING | HG_NOTES_DATAGRAMS : 0;
-	policy->rules_sparing_seen = 0;
+	policy->rules_to_survey = policy->rules_sparing_seen = 0;
 
 	for (size_t i = 0; i < config->rule_count; i++) {
 		const struct rule *rule = &config->rules[i];
@@ -259,6 +240,7 @@ uint64_t compile_rules(const struct config *config, const struct prefix_table *s
 		describe_rule(config, rule, succession->observe, compiled);
 		set_deadline(&succession->deadlines, before, i, policy);
 		policy->notes |= notes_for(rule);
+		policy->rules_to_survey |= (uint64_t)(rule->spare || rule_sends_cookies(rule)) << i;
 		policy->rules_sparing_seen |= (uint64_t) !!(rule->spare & SPARE_SEEN) << i;
 		policy->ban_up_to_ns[i] = rule->ban_up_to_ns;
 		if (before && before->shape && !can_keep_buckets(rule, before))
@@ -274,7 +256,8 @@ uint64_t compile_rules(const struct config *config, const struct prefix_table *s
 		    before && before->shape)
 			emptied |= 1ULL << i;
 		assign_tiers(i, sources, tier_of_override, policy);
+		if (can_batch(rule, compiled, succession->online_cpus))
+			compiled->flags |= HG_RULE_BATCHED;
 	}
-	compile_fast_path(config, succession->online_cpus, policy);
 	return emptied;
 }

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "kernel/map.h"
 #include "limit/connection_table.h"
+#include "limit/seen_key.h"
 
 static uint32_t now_s(void)
 {
@@ -52,4 +53,21 @@ void connection_map_add_v2(struct connection_map *map, int old_table)
 		if (!until_s[i] || until_s[i] >= now_s())
 			connection_map_add(map, keys[i],
 					   until_s[i] ? HG_FLOW_LINGERING : HG_FLOW_OPEN);
+}
+
+void connection_map_add_returning_v1(struct connection_map *map, const struct hg_seed *seed,
+				     int old_table)
+{
+	uint32_t count = map_info(old_table).max_entries, position;
+	CLEANUP(free) union hg_address *sources = xcalloc(count, sizeof(*sources));
+	CLEANUP(free) uint64_t *connected_ns = xcalloc(count, sizeof(*connected_ns));
+
+	bpf_map_lookup_batch(old_table, NULL, &position, sources, connected_ns, &count, NULL);
+	for (uint32_t i = 0; map->sets && i < count; i++) {
+		const uint64_t digest = hg_returning_digest(seed, &sources[i]);
+
+		if (connected_ns[i] + HG_RETURNING_NS > monotonic_ns())
+			hg_timed_put(&map->sets[hg_line_of(digest, map->set_count)],
+				     hg_returning_entry(digest, connected_ns[i]));
+	}
 }

@@ -20,3 +20,7 @@ void connection_map_add(struct connection_map *map, __u64 key, __u32 state);
 
 /* Adds the connections of 0.2.0's table, which was an LRU map with the same keys. */
 void connection_map_add_v2(struct connection_map *map, int old_table);
+
+/* Takes the table of returning sources, and adds those of the LRU map that 0.1.0 and 0.2.0 had. */
+void connection_map_add_returning_v1(struct connection_map *map, const struct hg_seed *seed,
+				     int old_table);

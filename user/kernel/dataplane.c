@@ -46,6 +46,7 @@ void dataplane_close(struct dataplane *dataplane)
 	map_memory_release(dataplane->nat64, sizeof(*dataplane->nat64));
 	map_memory_release(dataplane->auto_ban_sizes, sizeof(*dataplane->auto_ban_sizes));
 	map_memory_release(dataplane->drop_caches, cpus * sizeof(*dataplane->drop_caches));
+	map_memory_release(dataplane->presence, HG_PRESENCE_SLOTS * sizeof(*dataplane->presence));
 	map_memory_release(dataplane->replay, sizeof(*dataplane->replay));
 	for (size_t i = 0; i < PROGRAM_COUNT; i++)
 		cleanup_close(&dataplane->programs[i]);

@@ -45,6 +45,7 @@ struct dataplane {
 	struct hg_replies *replies; /* NULL if opened from the pins of an older release */
 	struct hg_nat64 *nat64;	    /* NULL if opened from the pins */
 	struct hg_auto_ban_sizes *auto_ban_sizes; /* NULL if opened from the pins */
+	struct hg_presence_filter *presence;	  /* by slot; NULL if opened from the pins */
 	struct hg_drop_cache *drop_caches;	  /* for each CPU; NULL if opened from the pins */
 	struct hg_replay *replay;		  /* only in a private copy */
 	unsigned int cpu_count;			  /* @counters has one entry more. */
@@ -100,12 +101,6 @@ int dataplane_replay(struct dataplane *dataplane, enum dataplane_program program
 static inline uint32_t dataplane_online_cpus(const struct dataplane *dataplane)
 {
 	return dataplane->pin_dir ? (uint32_t)get_nprocs() : 1;
-}
-
-/* Makes each CPU look its sources up again. Call this after a new ban, and before new rules. */
-static inline void dataplane_void_pass_caches(struct dataplane *dataplane)
-{
-	__atomic_fetch_add(&dataplane->globals->generation, 1, __ATOMIC_SEQ_CST);
 }
 
 /* Returns the policy in force. */

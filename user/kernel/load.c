@@ -139,10 +139,12 @@ static int map_all_memory(const struct object *object, struct dataplane *datapla
 		map_memory(maps[MAP_AUTO_BAN_SIZES], sizeof(struct hg_auto_ban_sizes), 1);
 	dataplane->drop_caches = map_memory(maps[MAP_DROP_CACHES], sizeof(struct hg_drop_cache),
 					    dataplane->cpu_count);
+	dataplane->presence = map_memory(maps[MAP_PRESENCE], sizeof(struct hg_presence_filter),
+					 HG_PRESENCE_SLOTS);
 	if (!dataplane->pin_dir)
 		dataplane->replay = map_memory(replay, sizeof(struct hg_replay), 1);
 	if (!dataplane->nat64 || !dataplane->auto_ban_sizes || !dataplane->drop_caches ||
-	    (!dataplane->pin_dir && !dataplane->replay))
+	    !dataplane->presence || (!dataplane->pin_dir && !dataplane->replay))
 		return fail(err, errno, "cannot map the program's memory: %m");
 	return dataplane_map_memory(dataplane, err) ?:
 		       dataplane->replies	    ? 0 :
@@ -152,8 +154,10 @@ static int map_all_memory(const struct object *object, struct dataplane *datapla
 static int load_object(const struct object *object, struct dataplane *dataplane,
 		       const struct dataplane_options *options, struct error *err)
 {
-	int rc = bpf_object__load(object->bpf);
+	int rc = optional_tables_size(dataplane, object->maps, options->sources) ?:
+			 bpf_object__load(object->bpf);
 
+	optional_tables_discard(dataplane);
 	if (rc == -ENOMEM || rc == -E2BIG)
 		return fail(err, -rc,
 			    "the kernel has no room for tables of %u sources (%s); lower `sources`",
@@ -252,11 +256,11 @@ static void log_resets(const struct dataplane *dataplane, uint32_t sources)
 static void finish_adoption(struct dataplane *dataplane, uint32_t sources)
 {
 	dataplane_adopt_ban_trust_tables(dataplane);
-	optional_tables_adopt(dataplane);
 	if (dataplane->v1)
 		copy_v1(dataplane);
 	else if (!dataplane->adopted[MAP_GLOBALS])
 		salvage_globals(dataplane);
+	optional_tables_adopt(dataplane);
 	log_resets(dataplane, sources);
 }
 

@@ -2,6 +2,7 @@
 #include "kernel/optional.h"
 
 #include <bpf/bpf.h>
+#include <bpf/libbpf.h>
 #include <errno.h>
 #include <sys/param.h>
 
@@ -50,7 +51,7 @@ static uint32_t count_seen_lines(uint32_t sources)
 
 #define LRU(key_type, value_type) BPF_MAP_TYPE_LRU_HASH, 0, sizeof(key_type), sizeof(value_type)
 #define FLAT(flags, value_type) BPF_MAP_TYPE_ARRAY, flags, sizeof(uint32_t), sizeof(value_type)
-#define LINES(line_type) FLAT(BPF_F_MMAPABLE | BPF_F_INNER_MAP, line_type)
+#define LINES(line_type) FLAT(BPF_F_MMAPABLE, line_type)
 
 static const struct table {
 	const char *name, *contents;
@@ -66,8 +67,8 @@ static const struct table {
 			       LRU(struct hg_source_key, struct hg_log), keeps_logs,
 			       .sources_per_key = HG_SOURCES_PER_LOG },
 	[HG_OPTIONAL_RETURNING] = { "returning", "returning sources", MAP_RETURNING_TABLE,
-				    LRU(union hg_address, uint64_t), spares_returning, 1, NULL,
-				    true },
+				    LINES(struct hg_timed_set), spares_returning, 1,
+				    hg_returning_sets, true },
 	[HG_OPTIONAL_CONNECTIONS] = { "connections", "connections", MAP_CONNECTION_TABLE,
 				      LINES(struct hg_timed_set), rule_follows_connections, 1,
 				      hg_connection_sets, true },
@@ -126,21 +127,50 @@ static int create(const struct table *table, uint32_t entries)
 			      entries, &options);
 }
 
-/* The new program does not run yet, so its first packet finds every connection that 0.2.0 knew. */
-static void convert_v2_connections(struct dataplane *dataplane, uint32_t sources)
+int optional_tables_size(struct dataplane *dataplane, struct bpf_map *const holders[MAP_COUNT],
+			 uint32_t sources)
 {
-	const struct table *table = &tables[HG_OPTIONAL_CONNECTIONS];
-	CLEANUP(close) int old = bpf_obj_get(pin_of_version(dataplane->pin_dir, 2, table->name).s);
-	CLEANUP(close) int fd = old < 0 ? -1 : create(table, table->array_size(sources));
+	for (size_t i = 0; i < HG_OPTIONAL_TABLES; i++) {
+		const struct table *table = &tables[i];
+		struct bpf_map *holder = holders[table->holder];
+
+		if (!table->array_size || !table->sources_per_key ||
+		    dataplane->adopted[table->holder])
+			continue;
+
+		const int fd = create(table, table->array_size(sources));
+
+		if (fd < 0)
+			return fd;
+		dataplane->next_optional_tables[i] = fd;
+		bpf_map__set_inner_map_fd(holder, fd);
+	}
+	return 0;
+}
+
+/*
+ * Makes timed sets of a released LRU table, if there is one of that @version. The new program does
+ * not run yet, so its first packet finds all that the old one knew.
+ */
+static void convert(struct dataplane *dataplane, size_t which, unsigned int version)
+{
+	const struct table *table = &tables[which];
+	CLEANUP(close)
+	int old = bpf_obj_get(pin_of_version(dataplane->pin_dir, version, table->name).s);
+	CLEANUP(close)
+	int fd = old < 0 ? -1 : create(table, table->array_size(sources_of(dataplane)));
 
 	if (fd < 0 || bpf_map_update_elem(dataplane->maps[table->holder], &only_slot, &fd, BPF_ANY))
 		return;
 
 	struct connection_map map = connection_map_open(fd);
 
-	connection_map_add_v2(&map, old);
+	if (which == HG_OPTIONAL_CONNECTIONS)
+		connection_map_add_v2(&map, old);
+	else
+		connection_map_add_returning_v1(&map, &dataplane->globals->seed, old);
 	connection_map_close(&map);
-	dataplane->optional_tables[HG_OPTIONAL_CONNECTIONS] = take_fd(fd);
+	dataplane->optional_tables[which] = take_fd(fd);
 }
 
 /* A pin is stale unless the holder contains that same table. The table is then created anew. */
@@ -157,7 +187,9 @@ void optional_tables_adopt(struct dataplane *dataplane)
 			dataplane->optional_tables[i] = take_fd(fd);
 	}
 	if (dataplane->adopted[MAP_GLOBALS] && !dataplane->adopted[MAP_CONNECTION_TABLE])
-		convert_v2_connections(dataplane, sources_of(dataplane));
+		convert(dataplane, HG_OPTIONAL_CONNECTIONS, 2);
+	if (!dataplane->adopted[MAP_RETURNING_TABLE])
+		convert(dataplane, HG_OPTIONAL_RETURNING, 1);
 }
 
 static int update_pin(const struct dataplane *dataplane, size_t which, struct error *err)

@@ -8,6 +8,15 @@
 #include "kernel/dataplane.h"
 #include "config/config.h"
 
+struct bpf_map;
+
+/*
+ * Tells the @holders in an object how large their arrays will be. The kernel takes that from an
+ * example of each, so call optional_tables_discard() once the object is loaded.
+ */
+int optional_tables_size(struct dataplane *dataplane, struct bpf_map *const holders[MAP_COUNT],
+			 uint32_t sources);
+
 /* Opens the tables that an earlier run left in the holders that were adopted. */
 void optional_tables_adopt(struct dataplane *dataplane);
 int optional_tables_pin(const struct dataplane *dataplane, struct error *err);

@@ -175,9 +175,11 @@ int publish_prepare(struct dataplane *dataplane, const struct ruleset *ruleset, 
 
 	rc = rc ?: prepare_auto_bans(dataplane, config, err);
 	rc = rc ?: optional_tables_prepare(dataplane, config, err);
-	if (!rc)
-		compile_matches(config, ruleset->tables, &dataplane->policies->slots[idle]);
-	return rc;
+	if (rc)
+		return rc;
+	compile_matches(config, ruleset->tables, &dataplane->policies->slots[idle]);
+	compile_presence(config, &dataplane->presence[HG_PRESENCE_OF_LISTS + idle]);
+	return 0;
 }
 
 void publish_discard(struct dataplane *dataplane)
@@ -211,7 +213,6 @@ uint64_t publish_commit(struct dataplane *dataplane, const struct ruleset *rules
 	uint64_t emptied = compile_rules(ruleset->config, &ruleset->tables[HG_TABLE_SOURCES],
 					 &succession, &policies->slots[!old]);
 
-	dataplane_void_pass_caches(dataplane);
 	__atomic_store_n(&policies->active, !old, __ATOMIC_RELEASE);
 	if (dataplane->pinned || dataplane->adopted[MAP_POLICIES]) {
 		dataplane_wait_for_packets(dataplane);

@@ -122,7 +122,7 @@ uint64_t dataplane_memory_bytes(uint32_t sources, bool fleet)
 	       dataplane_lru_bytes(sources, sizeof(struct hg_bucket_key),
 				   sizeof(struct hg_bucket)) +
 	       (fleet ? fleet_bytes : 0) + cache_sets_for(sources) * sizeof(struct hg_cache_set) +
-	       sizeof(struct hg_policies) +
+	       sizeof(struct hg_policies) + HG_PRESENCE_SLOTS * sizeof(struct hg_presence_filter) +
 	       libbpf_num_possible_cpus() * (sizeof(struct hg_counters) +
 					     sizeof(struct hg_drop_cache) + HG_CPU_STATE_BYTES);
 }

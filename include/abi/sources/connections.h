@@ -25,10 +25,10 @@ enum hg_flow_state {
 	HG_FLOW_OPEN,	   /* TCP */
 };
 
-/* With four ways for each connection, one set in 4,000 overflows when there are @sources. */
+/* With 3.5 ways for each connection, one set in 1,600 overflows when there are @sources. */
 static inline __u32 hg_connection_sets(__u32 sources)
 {
-	return sources / 2;
+	return sources / 16 * 7;
 }
 
 /*

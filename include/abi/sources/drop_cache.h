@@ -8,7 +8,7 @@
 
 #include <linux/types.h>
 
-#define HG_DROP_CACHE_VERSION 2
+#define HG_DROP_CACHE_VERSION 3
 
 /* Until either deadline, the source has no token for a packet of @min_bytes or more. */
 struct hg_drop_cache_entry {
@@ -16,6 +16,7 @@ struct hg_drop_cache_entry {
 	__u64 until_ns;
 	__u32 until_tick;
 	__u32 min_bytes;
+	__u32 tick, timed_refusals; /* how many in that tick have needed the precise clock */
 };
 
 #define HG_DROP_CACHE_BITS 12
@@ -24,4 +25,4 @@ struct hg_drop_cache {
 	struct hg_drop_cache_entry entries[1 << HG_DROP_CACHE_BITS];
 };
 
-_Static_assert(sizeof(struct hg_drop_cache) == 98304, "pinned layout");
+_Static_assert(sizeof(struct hg_drop_cache) == 131072, "pinned layout");

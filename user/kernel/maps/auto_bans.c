@@ -56,6 +56,7 @@ int rule_ban_add(struct dataplane *dataplane, const struct hg_rule *rule,
 	};
 
 	memcpy(ban.automatic.rule_name_start, rule->name, sizeof(ban.automatic.rule_name_start));
+	ban_trust_map_announce(dataplane, TABLE_AUTO_BANNED, prefix);
 	return bpf_map_update_elem(dataplane->ban_trust_tables[HG_AUTO_BANNED], &key, &ban,
 				   BPF_ANY);
 }

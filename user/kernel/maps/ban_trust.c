@@ -5,6 +5,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "prefix/presence.h"
+
 #define SLICE_ENTRIES 1024
 
 const struct ban_trust_map_info ban_trust_maps[BAN_TRUST_MAPS] = {
@@ -117,6 +119,17 @@ bool ban_trust_map_get(const struct dataplane *dataplane, enum ban_trust_map map
 	return true;
 }
 
+void ban_trust_map_announce(struct dataplane *dataplane, enum ban_trust_map map,
+			    const struct prefix *prefix)
+{
+	const bool is_trust = map == TABLE_TRUSTED || map == TABLE_TRUSTED_TRIE;
+	const struct range range = prefix_range(prefix);
+
+	for (size_t slot = HG_PRESENCE_OF_BANS; slot <= HG_PRESENCE_OF_NEXT_BANS; slot++)
+		presence_add_range(&dataplane->presence[slot], is_trust ? HG_TRUSTED : HG_BANNED,
+				   &range);
+}
+
 int ban_trust_map_set(struct dataplane *dataplane, enum ban_trust_map map,
 		      const struct prefix *prefix, const struct hg_ban_trust_entry *entry)
 {
@@ -128,11 +141,8 @@ int ban_trust_map_set(struct dataplane *dataplane, enum ban_trust_map map,
 	struct hg_ban_trust_entry value = *entry;
 
 	value.bits = key.bits;
-
-	int rc = bpf_map_update_elem(fd_of(dataplane, map), &key, &value, BPF_ANY);
-
-	dataplane_void_pass_caches(dataplane);
-	return rc;
+	ban_trust_map_announce(dataplane, map, prefix);
+	return bpf_map_update_elem(fd_of(dataplane, map), &key, &value, BPF_ANY);
 }
 
 bool ban_trust_map_reap(struct dataplane *dataplane, enum ban_trust_map map,
@@ -153,7 +163,6 @@ bool ban_trust_map_reap(struct dataplane *dataplane, enum ban_trust_map map,
 	if (entry.expires_ns <= now_ns)
 		return true;
 	bpf_map_update_elem(fd, &key, &entry, BPF_NOEXIST);
-	dataplane_void_pass_caches(dataplane);
 	return false;
 }
 

@@ -45,6 +45,10 @@ void ban_trust_map_disable(struct dataplane *dataplane, enum ban_trust_map map);
 bool ban_trust_map_get(const struct dataplane *dataplane, enum ban_trust_map map,
 		       const struct prefix *prefix, struct hg_ban_trust_entry *out);
 
+/* Adds an entry of @map to the presence filter, without which XDP would not look it up. */
+void ban_trust_map_announce(struct dataplane *dataplane, enum ban_trust_map map,
+			    const struct prefix *prefix);
+
 /* Writes the entry on @prefix, or deletes it if @entry is NULL. Returns 0 or a negative errno. */
 int ban_trust_map_set(struct dataplane *dataplane, enum ban_trust_map map,
 		      const struct prefix *prefix, const struct hg_ban_trust_entry *entry);

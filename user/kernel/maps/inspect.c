@@ -267,11 +267,13 @@ uint64_t inspect_returning_until_ns(const struct dataplane *dataplane, const str
 {
 	union hg_address wire = wire_address(address);
 	union hg_address key = hg_returning_key(address_kind_of(dataplane->nat64, address), &wire);
-	uint64_t seen_ns;
+	const uint64_t digest = hg_returning_digest(&dataplane->globals->seed, &key);
+	const uint32_t index = hg_line_of(digest, hg_returning_sets(dataplane->globals->sources));
+	struct hg_timed_set set;
 
-	if (bpf_map_lookup_elem(dataplane->optional_tables[HG_OPTIONAL_RETURNING], &key, &seen_ns))
+	if (bpf_map_lookup_elem(dataplane->optional_tables[HG_OPTIONAL_RETURNING], &index, &set))
 		return 0;
-	return seen_ns + HG_RETURNING_NS;
+	return (uint64_t)hg_timed_until_s(hg_timed_get(&set, digest)) << HG_FLOW_TIME_SHIFT;
 }
 
 /* The table holds only digests, so this tries every protocol and port. */

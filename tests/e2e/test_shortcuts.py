@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The fast path's batches and pass cache, each at its worst case."""
+"""The packet path's short cuts, each at its worst case: batches, filters, leases and strays."""
 
 import collections
 import ipaddress
@@ -7,11 +7,15 @@ import itertools
 import os
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness.network import sending_cpu
-from harness.packets import SOURCE, udp
+from harness.packets import ACK, SOURCE, tcp, udp
+from harness.process import run, wait_until
+from harness.program import Program, pinned_words
+from test_connections import connect, listen
 
 BURST = max(4, 2 * os.cpu_count())  # the smallest that is batched
 CROWD = 1000
@@ -133,7 +137,89 @@ def test_a_source_that_just_passed_meets_a_new_ban_or_list(headgate, link, versi
     assert link.deliver([frame, frame, trap, trap, frame]) == [frame, frame, trap]
 
 
-def test_the_pass_cache_tells_apart_the_addresses_of_one_source(headgate, link):
+def test_a_list_tells_apart_the_addresses_of_one_source(headgate, link):
     headgate.start({"deny": ["2001:db8::2"], "rules": [BANS_AT_ONCE]})
     passing, denied = udp("2001:db8::1"), udp("2001:db8::2")
     assert link.deliver([passing, denied] * 3) == [passing] * 3
+
+
+def ban_filter(headgate):
+    """Returns whether it is built, and how many of its words are in use."""
+    words = pinned_words(headgate, "presence")
+    header, size = 8, len(words) // 4
+    return words[2 * size] & 1, sum(map(bool, words[2 * size + header:3 * size]))
+
+
+def test_the_presence_filter_forgets_lifted_bans_and_no_others(headgate, link):
+    headgate.start({"rules": [{**BANS_AT_ONCE, "per": {"ipv4": 21, "ipv6": 60}}]})
+    wait_until(lambda: ban_filter(headgate) == (1, 0), "the filter")
+    lifted = "\n".join(f"11.0.{number // 250}.{number % 250}" for number in range(2000))
+    headgate.cli("ban", "-", input=lifted)
+    headgate.cli("ban", "12.0.0.1", "12.0.1.128/25", "12.2.0.0/15", "2001:db8:a::/47",
+                 "2001:db8:c::1/128")
+    link.deliver([udp(source, 7) for source in ("13.0.8.1", "2001:db8:d:10::1")] * 2)
+    banned = [udp(source) for source in (
+        "12.0.0.1", "12.0.1.255", "12.3.255.255", "13.0.15.255", "2001:db8:b:ffff::1",
+        "2001:db8:c::1", "2001:db8:d:1f::1")]
+    beside = [udp(source) for source in ("12.0.1.127", "13.0.16.0", "2001:db8:c::2")]
+    assert link.deliver(banned + beside) == beside and ban_filter(headgate)[1] > 1000
+    headgate.cli("unban", "-", input=lifted)
+    wait_until(lambda: ban_filter(headgate)[1] < 20, "the filter to be rebuilt")
+    assert link.deliver(banned + beside) == beside
+
+
+def run_on(program, cpu, frame, count):
+    def pinned():
+        os.sched_setaffinity(0, [cpu])
+        return program.run(frame, len(frame), count)
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(pinned).result()
+
+
+def shared_buckets(headgate):
+    return run("/usr/sbin/bpftool", "map", "dump", "pinned",
+               headgate.pin_dir / "maps-v1/buckets4").stdout
+
+
+SHARED_BURST, SHARED_PER_S = 100_000, 1_000_000
+SHARED = {"rules": [{"name": "all", "match": {"ports": 9}, "per": "all",
+                     "rate": f"{SHARED_PER_S}/s", "burst": SHARED_BURST}]}
+
+
+def test_a_fast_shared_budget_is_seldom_written(lab, headgate, link):
+    headgate.start(SHARED)
+    program, cpu, states = Program(lab, link), sending_cpu(), set()
+    for _ in range(8):
+        run_on(program, cpu, udp(SOURCE[4]), 1)
+        states.add(shared_buckets(headgate))
+    assert headgate.rule("all")["admitted"] == 8 and len(states) <= 2
+
+
+def test_leases_neither_refuse_a_burst_nor_exceed_the_limit(lab, headgate, link):
+    headgate.start(SHARED)
+    program, cpus = Program(lab, link), sorted(os.sched_getaffinity(0))[:2]
+
+    def send(count):
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(lambda cpu: run_on(program, cpu, udp(SOURCE[4]), count // len(cpus)),
+                             cpus))
+
+    start_s = time.monotonic()
+    send(SHARED_BURST * 15 // 16)
+    assert headgate.rule("all")["limited"] == 0
+    send(5_000_000)
+    allowed = SHARED_BURST + SHARED_PER_S * (time.monotonic() - start_s)
+    assert SHARED_BURST < headgate.rule("all")["admitted"] <= allowed
+
+
+def test_a_flood_of_strays_costs_an_older_connection_no_keepalive(lab, headgate, link):
+    client, _ = connect(link.client, link.edge_address[4], listen(link.edge, 443))
+    headgate.start("rules: [{name: acks, match: {ttl: 9}, always: drop, spare: established}]")
+    wait_until(lambda: headgate.json("status")["tables"]["connections"]["used"], "the sockets")
+    program = Program(lab, link)
+    stray, keepalive = (tcp(source, 443, ACK, source_port=client.getsockname()[1], ttl=9)
+                        for source in (SOURCE[4], link.client_address[4]))
+    for _ in range(20):
+        assert program.run(stray, len(stray), 100).action == "drop"
+        assert program.run(keepalive, len(keepalive)).action == "pass"
