@@ -63,7 +63,8 @@ def test_of_a_bridge_it_takes_the_port_that_leads_to_the_router(lab, headgate, l
                  "route add default via 198.18.0.1")
     assert resolved(headgate) == ["e0"]
 
-    lab.link(lab.namespace("guest"), link.edge, 1).client.ip("link set c1 address 02:00:00:00:00:09")
+    guest = lab.link(lab.namespace("guest"), link.edge, 1).client
+    guest.ip("link set c1 address 02:00:00:00:00:09")
     link.edge.ip("link set e1 master br0")
     assert any("has not heard the router" in line for line in findings(headgate, status=1))
     link.edge.run("ping", "-c1", "-w30", "198.18.0.1")
