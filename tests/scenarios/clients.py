@@ -13,29 +13,42 @@ import random
 import select
 import socket
 import subprocess
+import threading
 import time
 
-from floods import VICTIM
+from floods import FLOODS, VICTIM
+from harness.network import BUFFER_BYTES, SO_RCVBUFFORCE
 from harness.process import run, wait_until
-from hosts import BGP_PORT
+from hosts import BGP_PORT, NEW_PORT
 from model.floods import dns_query
+from rules import CROWDED_FLOOR
 from servers import FAMILY, start_nsd
 
 SO_MAX_PACING_RATE = 47
 CROWD_USERS, CROWD_S = 300, 3
+HEAVY_PER_S = 10 * CROWDED_FLOOR  # Both IP versions together make 20 times the floor.
 EDNS_4096 = bytes.fromhex("0000291000000000000000")
 
 CLIENTS = {}
 _serial = itertools.count(1)
 
 
-def client(function=None, *, flood=None, judged=True):
-    """With `flood`, it runs only under that flood. One that is not `judged` is only measured."""
+def client(function=None, *, flood=None, rules=None):
+    """With `flood` or `rules`, it runs only under those."""
     def register(function):
-        function.flood, function.judged = flood, judged
+        function.flood, function.rules = flood, rules
         CLIENTS[function.__name__.replace("_", "-")] = function
         return function
     return register(function) if function else register
+
+
+def takes_part(each, rules, flood):
+    """Heavy real clients come alone, since all may lose nothing and the CPUs are few."""
+    if flood in ("busy", "early-rush"):
+        return each.flood == flood
+    if each is regular and FLOODS[flood].at_start:
+        return False
+    return each.flood in (None, flood) and each.rules in (None, rules)
 
 
 class Visit:
@@ -90,7 +103,9 @@ class Visit:
         """Yields a message from each of `readers`, or b"" from one that stays silent."""
         deadline = time.monotonic() + self.patience_s
         for reader in readers:
-            ready, _, _ = select.select([reader], [], [], max(deadline - time.monotonic(), 0))
+            poll = select.poll()
+            poll.register(reader, select.POLLIN)
+            ready = poll.poll(1000 * max(deadline - time.monotonic(), 0))
             yield reader.recv(65536) if ready else b""
 
 
@@ -290,8 +305,8 @@ def bgp(visit):
     return [visit.eventually(lambda: "peer: State changed to up" in listener.log)]
 
 
-def _fetch_all(visit, connections, seconds, port=443, expected=b"hello"):
-    """Connects each of some bound sockets, evenly over `seconds`.
+def _fetch_all(visit, connections, seconds, port=443, expected=b"hello", is_over=lambda: False):
+    """Connects each of some bound sockets, evenly over `seconds` or until it `is_over`.
 
     To save the CPUs they speak no TLS, which nginx is set to allow.
     """
@@ -310,7 +325,7 @@ def _fetch_all(visit, connections, seconds, port=443, expected=b"hello"):
 
     async def arrive():
         attempts, due_s = [], time.monotonic()
-        for connection in connections:
+        for connection in itertools.takewhile(lambda _: not is_over(), connections):
             attempts.append(asyncio.create_task(attempt(connection)))
             due_s += seconds / len(connections)
             await asyncio.sleep(due_s - time.monotonic())
@@ -328,12 +343,114 @@ def crowd(visit):
     return _fetch_all(visit, connections, CROWD_S)
 
 
+def _strangers(visit, count):
+    return [visit.socket(visit.new_source()) for _ in range(count)]
+
+
+@client(rules="protect")
+def regular(visit):
+    """Visitors who were served before the flood."""
+    visit.is_first_time = False
+    earlier = _fetch_all(visit, _strangers(visit, 5), 0.1)
+    connections = [visit.socket(source) for source in visit.sources]
+    yield
+    return earlier + _fetch_all(visit, connections, 2)
+
+
+@client(rules="protect")
+def bystander(visit):
+    """First-time visitors of a service that is in use, and is not flooded."""
+    visit.is_first_time, connections = False, _strangers(visit, 4)
+    earlier = _fetch_all(visit, connections[:1], 0, port=22, expected=b"SSH-2.0")
+    yield
+    return earlier + _fetch_all(visit, connections[1:], 2, port=22, expected=b"SSH-2.0")
+
+
+@client(rules="protect")
+def afterwards(visit):
+    """First-time visitors, a second after the flood."""
+    visit.is_first_time, connections = False, _strangers(visit, 10)
+    yield
+    yield
+    time.sleep(1)
+    return _fetch_all(visit, connections, 0.1)
+
+
 @client(flood="rush")
 def newcomers(visit):
-    """With both IP versions, 2,000 real first-time visitors a second."""
-    connections = [visit.socket(visit.new_source()) for _ in range(2000)]
+    """A sudden crowd of first-time visitors."""
+    connections = _strangers(visit, 2 * HEAVY_PER_S)
     yield
     return _fetch_all(visit, connections, 2)
+
+
+@client(flood="early-rush")
+def early_crowd(visit):
+    """First-time visitors keep coming while headgate starts, and for two seconds more."""
+    def is_over():
+        return time.monotonic() > visit.host.filtered_since_s + 2
+
+    connections = _strangers(visit, 12 * HEAVY_PER_S)
+    yield
+    results = _fetch_all(visit, connections, 12, is_over=is_over)
+    assert is_over(), "the crowd ended before headgate had started"
+    return results
+
+
+@client(flood="busy")
+def new_service(visit):
+    """A port opens, and has a crowd at once."""
+    def greet():
+        while True:
+            with listener.accept()[0] as connection:
+                connection.send(b"hello")
+
+    connections = _strangers(visit, 2 * HEAVY_PER_S)
+    yield
+    listener = visit.host.namespace.call(
+        socket.create_server, (visit.host.local[visit.version], NEW_PORT), family=visit.family,
+        backlog=4096)
+    threading.Thread(target=greet, daemon=True).start()
+    return _fetch_all(visit, connections, 2, port=NEW_PORT)
+
+
+def _send_heavily(senders, message, to):
+    """The sockets take turns for three seconds."""
+    start_s = time.monotonic()
+    for number in range(3 * HEAVY_PER_S):
+        senders[number % len(senders)].sendto(message, to)
+        time.sleep(max(start_s + number / HEAVY_PER_S - time.monotonic(), 0))
+
+
+@client(flood="busy")
+def busy_resolver(visit):
+    """One address that the host has never seen asks its NSD from 500 ports."""
+    source = visit.new_source()
+    askers = [visit.socket(source, socket.SOCK_DGRAM) for _ in range(HEAVY_PER_S)]
+    yield
+    _send_heavily(askers, dns_query(random, "www.example.com"), (visit.server, 53))
+    return [socket.inet_aton("192.0.2.80") in answer for answer in visit.receive(askers * 3)]
+
+
+@client(flood="busy")
+def stream(visit):
+    """A new sender's datagrams get no answer, as with video."""
+    sender = visit.socket(visit.new_source(), socket.SOCK_DGRAM)
+    collector = visit.host.namespace.socket(visit.family, socket.SOCK_DGRAM)
+    collector.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, BUFFER_BYTES)
+    collector.bind((visit.host.local[visit.version], 514))
+    yield
+    _send_heavily([sender], bytes(1200), (visit.server, 514))
+    return [bool(datagram) for datagram in visit.receive([collector] * 3 * HEAVY_PER_S)]
+
+
+@client(flood="busy")
+def office(visit):
+    """5,000 users behind one address."""
+    source = visit.new_source()
+    connections = [visit.socket(source) for _ in range(5000)]
+    yield
+    return _fetch_all(visit, connections, 5000 / HEAVY_PER_S)
 
 
 def _victim_sockets(visit, count):
@@ -344,7 +461,7 @@ def _victim_sockets(visit, count):
     return sockets
 
 
-@client(flood="own", judged=False)
+@client(flood="own")
 def victim(visit):
     """The forged address itself, on the flooded port. The flood has spent its budget."""
     visit.patience_s = 4

@@ -2,12 +2,15 @@
 /*
  * Sends an evenly paced flood in which no two datagrams are alike, and all checksums are right.
  *
- *   forger INTERFACE RATE SECONDS FRAME,MASK,CHECKSUM_OFFSET...
+ *   forger INTERFACE RATE SECONDS FRAME,MASK,CHECKSUM_OFFSET,PULSE...
  *
  * The frames take turns. The bits of a frame that are set in its mask are random; both are in hex.
  * The offset is that of the TCP or UDP checksum. It is 0 for a later fragment, which takes the
- * random bits of the frame before it. Prints "sending", and at the end or on SIGTERM
- * "PACKETS START_NS END_NS", as the harness's sender does.
+ * random bits of the frame before it. Pulses are numbered from 0. If there are several, each is
+ * sent for a second, and a second of silence follows it.
+ *
+ * Prints "sending", and at the end or on SIGTERM "PACKETS START_NS END_NS", as the harness's sender
+ * does.
  */
 #include <err.h>
 #include <errno.h>
@@ -37,7 +40,7 @@
 
 struct pattern {
 	uint8_t frame[ETH_FRAME_LEN], mask[ETH_FRAME_LEN];
-	size_t frame_bytes, mask_bytes, checksum_offset;
+	size_t frame_bytes, mask_bytes, checksum_offset, pulse;
 };
 
 static volatile sig_atomic_t stopped;
@@ -68,9 +71,10 @@ static void parse_pattern(char *text, struct pattern *pattern)
 {
 	pattern->frame_bytes = parse_hex(strsep(&text, ","), pattern->frame);
 	pattern->mask_bytes = parse_hex(strsep(&text, ","), pattern->mask);
-	if (!text)
-		errx(2, "a pattern is FRAME,MASK,CHECKSUM_OFFSET");
-	pattern->checksum_offset = strtoul(text, NULL, 10);
+	if (!text || !strchr(text, ','))
+		errx(2, "a pattern is FRAME,MASK,CHECKSUM_OFFSET,PULSE");
+	pattern->checksum_offset = strtoul(strsep(&text, ","), NULL, 10);
+	pattern->pulse = strtoul(text, NULL, 10);
 }
 
 /* Corrects a checksum for data whose 16-bit words have grown by @growth in all. */
@@ -107,19 +111,22 @@ int main(int argc, char **argv)
 {
 	static struct pattern patterns[MAX_PATTERNS];
 	struct sockaddr_ll address = { .sll_family = AF_PACKET };
-	uint64_t gap_ns, start_ns, end_ns, due_ns, sent = 0;
+	uint64_t gap_ns, start_ns, end_ns, due_ns, sent = 0, pulses = 1;
 	unsigned short dice[3] = { 1, 2, 3 }, datagram_dice[3] = { 0 };
 	int fd, count = argc - 4;
 
 	if (count < 1 || count > MAX_PATTERNS)
-		errx(2, "usage: forger INTERFACE RATE SECONDS FRAME,MASK,CHECKSUM_OFFSET...");
+		errx(2, "usage: forger INTERFACE RATE SECONDS FRAME,MASK,CHECKSUM_OFFSET,PULSE...");
 	address.sll_ifindex = (int)if_nametoindex(argv[1]);
 	fd = socket(AF_PACKET, SOCK_RAW, 0);
 	if (fd < 0 || !address.sll_ifindex || bind(fd, (void *)&address, sizeof(address)))
 		err(1, "%s", argv[1]);
 	gap_ns = (uint64_t)(NS_PER_S / strtod(argv[2], NULL));
-	for (int i = 0; i < count; i++)
+	for (int i = 0; i < count; i++) {
 		parse_pattern(argv[4 + i], &patterns[i]);
+		if (patterns[i].pulse >= pulses)
+			pulses = patterns[i].pulse + 1;
+	}
 
 	signal(SIGTERM, stop);
 	puts("sending");
@@ -129,8 +136,15 @@ int main(int argc, char **argv)
 	end_ns = start_ns + (uint64_t)(strtod(argv[3], NULL) * NS_PER_S);
 	for (int turn = 0; !stopped && due_ns < end_ns; turn = (turn + 1) % count) {
 		const struct pattern *pattern = &patterns[turn];
+		const uint64_t second = (due_ns - start_ns) / NS_PER_S;
 		uint8_t frame[ETH_FRAME_LEN] = { 0 };
 
+		if (pulses > 1 && second % 2) {
+			due_ns += NS_PER_S;
+			continue;
+		}
+		if (pattern->pulse != second / 2 % pulses)
+			continue;
 		if (pattern->checksum_offset) {
 			memcpy(datagram_dice, dice, sizeof(dice));
 			forge(pattern, dice, frame);

@@ -1,11 +1,13 @@
 # SPDX-License-Identifier: MIT
 """The hosts. Each takes a plain Host with stock sysctls, and changes what is particular to it."""
 
+import math
+
 from harness import guests, packets
 
 CLIENTS = {4: "10.0.0.0/8", 6: "2001:db8:8000::/34"}
 ANYWHERE = {4: "0.0.0.0/0", 6: "::/0"}
-BGP_PORT = 179
+BGP_PORT, NEW_PORT = 179, 8080
 FORGED_MAC = packets.FORGED_MAC.hex(":")
 
 HOSTS = {}
@@ -29,6 +31,7 @@ class Host:
         self.web_workers = 0
         self.syn_flood_rate = None  # packets a second, where the usual rate is too low to matter
         self.daemon_is_dead = False
+        self.filtered_since_s = math.inf
         route(link.edge, link.name, link)
 
 
@@ -69,7 +72,7 @@ def _firewall(host, first="", last="drop"):
         meta l4proto {{ icmp, ipv6-icmp }} accept
         ct state invalid drop
         {first}
-        tcp dport {{ 22, 80, {BGP_PORT}, 443 }} ct state new accept
+        tcp dport {{ 22, 80, {BGP_PORT}, 443, {NEW_PORT} }} ct state new accept
         udp dport {{ 53, 443, 514, 51820-51829 }} ct state new accept
         {last}
     }}; }}""")

@@ -9,13 +9,14 @@ import yaml
 
 from harness.process import HEADGATE, REPOSITORY, run
 
-# `read` returns the file's text. With `is_thorough`, the rules meet every host under each of
-# `floods`. Otherwise the hosts take turns with them.
-Rules = collections.namedtuple("Rules", "read floods is_thorough", defaults=[False])
+# `read` returns the file's text. The hosts take turns with the floods of `in_turns`, until each
+# host and each flood has had one. Every host meets those of `everywhere`.
+Rules = collections.namedtuple("Rules", "read in_turns everywhere", defaults=[()])
 
 MAIN_FLOODS = ["none", "syn", "ack", "udp", "quic", "dns", "fragments", "own"]
 RELEASE_0_2_0 = "2ee30ac"
 SCALED_RATE = 100
+CROWDED_FLOOR = 50  # Real clients cost more than forged packets, and must reach 20 times this.
 PERIODS_S = {"s": 1, "m": 60, "min": 60, "h": 3600}
 
 
@@ -24,17 +25,19 @@ def _example(name):
 
 
 RULES = {
-    "web-edge": Rules(_example("web-edge"), MAIN_FLOODS, is_thorough=True),
+    "web-edge": Rules(_example("web-edge"), MAIN_FLOODS[2:], everywhere=MAIN_FLOODS[:2]),
     "udp-server": Rules(_example("udp-server"), MAIN_FLOODS),
     "gateway": Rules(_example("gateway"), MAIN_FLOODS),
     "built-in": Rules(lambda: run(HEADGATE, "config", "--default").stdout, MAIN_FLOODS),
     "caps": Rules(Path(__file__).with_name("caps.yaml").read_text, MAIN_FLOODS),
     "protect": Rules(lambda: "{protect: on, rules: []}",
-                     ["rst", "icmp", "reflection", "one-source", "mixed", "rush"]),
+                     ["syn", "ack", "rst", "quic", "dns", "udp", "icmp", "fragments", "reflection",
+                      "carpet", "any-port", "one-source", "closed-port", "pulses", "at-start",
+                      "rush", "early-rush", "busy"], everywhere=["mixed"]),
     # Users keep copies of it.
     "web-edge-0.2.0": Rules(lambda: run("git", "-C", REPOSITORY, "show",
                                         f"{RELEASE_0_2_0}:docs/examples/web-edge.yaml").stdout,
-                            ["none", "syn"], is_thorough=True),
+                            ["none", "syn"]),
 }
 
 

@@ -2,8 +2,8 @@
 """Checks that headgate never does worse to a real client than no filter would.
 
 Each row is a host under a flood, with all clients at once over IPv4 and IPv6. It is compared with
-the same under `headgate pause`. With no option, every pair of rules, host, flood and client is
-covered. --rules alone selects its rows of that table; --host and --flood select every combination.
+the same under `headgate pause`. With no option, all rules meet every host and each of their floods.
+--rules alone selects its rows of that table; --host and --flood select every combination.
 The options that take names may be repeated.
 """
 
@@ -14,17 +14,16 @@ import itertools
 import json
 import os
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-from clients import CLIENTS
+from clients import CLIENTS, takes_part
 from floods import FLOODS
 from harness.process import run
 from hosts import HOSTS
-from rules import RULES, SCALED_RATE
-from trial import FLOOD_RATE
-from verdict import client_faults, trial_faults
+from rules import CROWDED_FLOOR, RULES, SCALED_RATE
+from trial import FLOOD_RATE, FORGER
+from verdict import client_faults, most_at_stack, trial_faults
 
 HERE = Path(__file__).resolve().parent
 MAIN_RULES = "web-edge"
@@ -39,16 +38,18 @@ LEGEND = f"""
 .  as good as paused      1  so too, after one retransmission at first contact
 FAIL, FAIL4, FAIL6  worse, over both IP versions or one      N/M  successes, measured but not judged
 Floods have {FLOOD_RATE} packets a second or more. The floor of `protect`, and the shared caps
-that a flood meets, are scaled down to {SCALED_RATE}/s. The rest is as shipped."""
+that a flood meets, are scaled down to {SCALED_RATE}/s. The rest is as shipped.
+AT MOST is the floors that the flood meets, and 3%. Under rush, early-rush and busy, which are
+no floods, the floor is {CROWDED_FLOOR}/s."""
 
 
 def all_pairs():
     for shift, (name, rules) in enumerate(RULES.items()):
-        if rules.is_thorough:
-            pairs = itertools.product(HOSTS, rules.floods)
-        else:
-            pairs = zip(HOSTS, itertools.islice(itertools.cycle(rules.floods), shift, None))
-        yield from (Cell(name, *pair) for pair in pairs)
+        floods = itertools.islice(itertools.cycle(rules.in_turns), shift, None)
+        turns = itertools.islice(zip(itertools.cycle(HOSTS), floods),
+                                 max(len(HOSTS), len(rules.in_turns)))
+        yield from (Cell(name, *pair)
+                    for pair in (*itertools.product(HOSTS, rules.everywhere), *turns))
 
 
 def chosen_cells(options):
@@ -60,7 +61,7 @@ def chosen_cells(options):
         return [cell for cell in all_pairs() if cell.rules in options.rules]
     return [Cell(name, host, flood) for name in options.rules or [MAIN_RULES]
             for host in options.host or HOSTS
-            for flood in options.flood or RULES[name].floods]
+            for flood in options.flood or (*RULES[name].everywhere, *RULES[name].in_turns)]
 
 
 def parse_options():
@@ -78,11 +79,15 @@ def parse_options():
     return parser.parse_args()
 
 
-def run_trial(cell, is_paused, options, forger):
-    """Returns the results, or the text of an error."""
-    clients = [name for name in options.client or CLIENTS
-               if CLIENTS[name].flood in (None, cell.flood)]
-    order = {**cell._asdict(), "paused": is_paused, "clients": clients, "forger": forger,
+def clients_of(cells, options):
+    return [name for name in options.client or CLIENTS
+            if any(takes_part(CLIENTS[name], cell.rules, cell.flood) for cell in cells)]
+
+
+def run_trial(cell, is_paused, options):
+    """Returns the results, or the text of an error. A paused trial serves for all rules."""
+    cells = [cell._replace(rules=name) for name in RULES] if is_paused else [cell]
+    order = {**cell._asdict(), "paused": is_paused, "clients": clients_of(cells, options),
              "patience_s": options.patience}
     done = run("setpriv", "--pdeathsig", "KILL", "unshare", "--pid", "--kill-child", "--mount-proc",
                sys.executable, "-B", HERE / "trial.py", json.dumps(order), status=None,
@@ -96,10 +101,10 @@ def run_trial(cell, is_paused, options, forger):
     return json.loads(done.stdout)
 
 
-def run_row(cell, clients, paused, options, forger):
+def run_row(cell, clients, paused, options):
     """A row that fails is repeated only if the link itself lost packets, which look refused."""
     for _ in range(TRIES):
-        enforcing = run_trial(cell, False, options, forger)
+        enforcing = run_trial(cell, False, options)
         texts, faults = judge(clients, enforcing, paused.result())
         if not faults or isinstance(enforcing, str) or not enforcing["overflows"]:
             return texts, faults
@@ -112,7 +117,7 @@ def judge_client(name, enforcing, paused):
     results = {version: enforcing["clients"].get(f"{name}/{version}") for version in (4, 6)}
     if not results[4]:
         return "", []
-    if not CLIENTS[name].judged:
+    if name in enforcing["victims"]:
         return "/".join(str(sum(result[key] for result in results.values()))
                         for key in ("succeeded", "attempts")), []
     faults = [(version, fault) for version, result in results.items() for fault in client_faults(
@@ -126,11 +131,12 @@ def judge_client(name, enforcing, paused):
 def judge(clients, enforcing, paused):
     """Returns a row's texts, from the flood's share on, and its faults."""
     if errors := [result for result in (enforcing, paused) if isinstance(result, str)]:
-        return ["", *["?"] * len(clients)], errors
+        return ["", "", *["?"] * len(clients)], errors
     flood = enforcing["flood"]
     share = f"{flood['at_stack'] / flood['sent']:.1%}" if flood else ""
+    most = f"{most_at_stack(flood) / flood['sent']:.1%}" if flood and flood["floors"] else ""
     marks, faults = zip(*(judge_client(name, enforcing, paused) for name in clients))
-    return [share, *marks], [*trial_faults(enforcing, paused), *sum(faults, [])]
+    return [share, most, *marks], [*trial_faults(enforcing, paused), *sum(faults, [])]
 
 
 def main():
@@ -140,9 +146,8 @@ def main():
     if options.keep:
         options.keep.mkdir(parents=True, exist_ok=True)
     cells = chosen_cells(options)
-    clients = [name for name in options.client or CLIENTS
-               if CLIENTS[name].flood in (None, *(cell.flood for cell in cells))]
-    titles = ["RULES", "HOST", "FLOOD", "AT STACK", *clients, "ROW"]
+    clients = clients_of(cells, options)
+    titles = ["RULES", "HOST", "FLOOD", "AT STACK", "AT MOST", *clients, "ROW"]
     widths = [*(max(map(len, column)) for column in zip(titles, *cells)),
               *(max(len(title), 5) for title in titles[3:])]
 
@@ -150,23 +155,21 @@ def main():
         print(" ".join(map(str.ljust, texts, widths)).rstrip(), flush=True)
 
     failed, paused, rows = {}, {}, {}
-    with tempfile.TemporaryDirectory() as folder:
-        forger = f"{folder}/forger"
-        run("cc", "-O2", "-D_GNU_SOURCE", "-o", forger, HERE / "forger.c")
-        jobs = concurrent.futures.ThreadPoolExecutor(options.jobs)
-        try:
-            for cell in cells:
-                if cell[1:] not in paused:  # While paused, the rules make no difference.
-                    paused[cell[1:]] = jobs.submit(run_trial, cell, True, options, forger)
-                rows[cell] = jobs.submit(run_row, cell, clients, paused[cell[1:]], options, forger)
-            print_row(titles)
-            for cell in cells:
-                texts, faults = rows[cell].result()
-                print_row([*cell, *texts, "FAIL" if faults else "ok"])
-                if faults:
-                    failed[cell] = faults
-        finally:
-            jobs.shutdown(cancel_futures=True)
+    run("cc", "-O2", "-D_GNU_SOURCE", "-o", FORGER, HERE / "forger.c")
+    jobs = concurrent.futures.ThreadPoolExecutor(options.jobs)
+    try:
+        for cell in cells:
+            if cell[1:] not in paused:  # While paused, the rules make no difference.
+                paused[cell[1:]] = jobs.submit(run_trial, cell, True, options)
+            rows[cell] = jobs.submit(run_row, cell, clients, paused[cell[1:]], options)
+        print_row(titles)
+        for cell in cells:
+            texts, faults = rows[cell].result()
+            print_row([*cell, *texts, "FAIL" if faults else "ok"])
+            if faults:
+                failed[cell] = faults
+    finally:
+        jobs.shutdown(cancel_futures=True)
 
     print(LEGEND)
     for cell, faults in failed.items():

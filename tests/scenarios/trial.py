@@ -15,18 +15,19 @@ import time
 import rules
 import servers
 from clients import CLIENTS, CROWD_S, CROWD_USERS, Visit
-from floods import FLOODS
+from floods import CARPET, FLOODS, count_floors
 from harness import packets, sandbox
 from harness.daemon import by_name
 from harness.lab import Lab
 from harness.network import Flood
-from harness.process import wait_until
+from harness.process import HEADGATE, wait_until
 from harness.tap import accept_xdp_frames
 from hosts import CLIENTS as CLIENT_NETWORKS, HOSTS, Host
 from wire import Wire
 
 FLOOD_RATE = 40 * rules.SCALED_RATE
 FLOOD_LIMIT_S = 90
+FORGER = HEADGATE.with_name("forger")
 PROTECT = "(protect)"  # its reason in `stats`
 PROBE_SOURCE = "203.0.113.1"
 
@@ -38,6 +39,8 @@ def make_host(lab, name):
     link.client.ip(*(f"route add local {network} dev lo" for network in CLIENT_NETWORKS.values()))
     host = Host(link)
     HOSTS[name](host)
+    addressed = host.edge if host.mac == packets.EDGE_MAC else host.namespace
+    addressed.ip(*(f"route add local {network} dev lo" for network in CARPET.values()))
     return host
 
 
@@ -63,17 +66,27 @@ class Trial:
         self.order, self.host = order, make_host(lab, order["host"])
         self.link, self.headgate = self.host.link, lab.headgate(self.host.link)
         self.config = rules.load(order["rules"])
+        self.flood = FLOODS[order["flood"]]
         self.patterns = [
             pattern._replace(frame=self.host.mac + pattern.frame[6:])
             for version, address in self.host.address.items()
-            for pattern in FLOODS[order["flood"]](version, address)]
+            for pattern in self.flood(version, address)]
+        if order["paused"] and self.flood.at_start:
+            self.config = {"rules": []}  # It would refuse until `pause` arrives.
+        self.protects = bool(self.config.get("protect")) and not order["paused"]
+        if self.protects and order["flood"] != "none":
+            floor = rules.SCALED_RATE if self.patterns else rules.CROWDED_FLOOR
+            self.config["protect"] = {"floor": f"{floor}/s"}
+        self.caps = [PROTECT] if self.protects else []  # One of them must refuse the flood.
+        self.crowd_users = CROWD_USERS
+        self.victims = []  # These clients are measured but not judged.
 
     def start_flood(self):
         rate = self.order["flood"] == "syn" and self.host.syn_flood_rate or FLOOD_RATE
         return Flood(self.link.client.start(
-            self.order["forger"], self.link.client_name, rate, FLOOD_LIMIT_S,
-            *(f"{frame.hex()},{mask.hex()},{offset}" for frame, mask, offset in self.patterns)),
-            FLOOD_LIMIT_S)
+            FORGER, self.link.client_name, rate, FLOOD_LIMIT_S,
+            *(f"{frame.hex()},{mask.hex()},{offset},{pulse}"
+              for frame, mask, offset, _, pulse in self.patterns)), FLOOD_LIMIT_S)
 
     def rules_that_meet(self, frames):
         def counts():
@@ -85,66 +98,86 @@ class Trial:
         after = counts()
         return [rule for rule in self.config["rules"] if after[rule["name"]] > before[rule["name"]]]
 
-    def enforce(self):
-        """Scales down the shared caps that the flood meets, and leaves all else as it is shipped.
+    def fit_rules(self):
+        """Scales down the shared caps that the flood meets, and finds the largest fair crowd."""
+        def rules_of_port(port):
+            return self.rules_that_meet([packets.tcp(PROBE_SOURCE, port, to=self.host.address[4])])
 
-        Returns the reasons by which the flood must be refused, and the largest fair crowd.
-        """
-        met = self.rules_that_meet([packets.tcp(PROBE_SOURCE, to=self.host.address[4])])
-        crowd_users = min([CROWD_USERS, *(rules.allowance(rule, CROWD_S) for rule in met)])
+        self.crowd_users = min([CROWD_USERS, *(rules.allowance(rule, CROWD_S)
+                                               for rule in rules_of_port(443))])
         met = self.rules_that_meet([pattern.frame for pattern in self.patterns])
         if self.order["flood"] == "own":
-            caps = [rule["name"] for rule in met]
-        else:
-            caps = [rule["name"] for rule in met
-                    if rules.is_shared(rule) or rule.get("always") == "drop"]
-            for rule in filter(rules.is_shared, met):
+            self.caps += [rule["name"] for rule in met]
+            self.victims = [name for name, port in (("victim", 443), ("victim-22", 22))
+                            if any(rule in met for rule in rules_of_port(port))]
+            return
+        self.caps += [rule["name"] for rule in met
+                      if rules.is_shared(rule) or rule.get("always") == "drop"]
+        if shared := list(filter(rules.is_shared, met)):
+            for rule in shared:
                 rules.scale_down(rule)
-        if self.config.get("protect") and self.order["flood"] != "none":
-            self.config["protect"] = {"floor": f"{rules.SCALED_RATE}/s"}
-            caps.append(PROTECT)
-        if caps:
             self.headgate.write(self.config)
             self.headgate.cli("reload")
-        return caps, crowd_users
+
+    def start_headgate(self):
+        self.headgate.start(self.config)
+        if self.order["paused"]:
+            self.headgate.cli("pause")
+        elif self.config["rules"]:
+            self.fit_rules()
+        if self.host.daemon_is_dead:
+            self.headgate.daemon.kill()
+        self.host.filtered_since_s = time.monotonic()
+
+    def describe(self, sent, at_stack):
+        """`protect` does not promise to shed a single source that the server answers."""
+        seconds, is_shed = sent.end_s - sent.start_s, self.protects and self.order["flood"] != "own"
+        return {"sent": sent.packets, "seconds": seconds, "rate": sent.packets / seconds,
+                "at_stack": at_stack, "caps": self.caps,
+                "floors": count_floors(self.patterns) if is_shed else None}
 
     def run(self):
         order, headgate = self.order, self.headgate
-        headgate.start(self.config)
-        if order["paused"]:
-            headgate.cli("pause")
-        caps, crowd_users = ([], CROWD_USERS) if order["paused"] else self.enforce()
+        if not self.flood.at_start:
+            self.start_headgate()
         servers.start_all(self.host)
-        if self.host.daemon_is_dead:
-            headgate.daemon.kill()
 
-        visits = {Visit(self.host, version, order["patience_s"], crowd_users): name
+        visits = {Visit(self.host, version, order["patience_s"], self.crowd_users): name
                   for name in order["clients"] for version in (4, 6)}
         waiting = {visit: CLIENTS[name](visit) for visit, name in visits.items()}
         wire, results, flood = Wire(self.link), {}, None
         # A process dies with the thread that started it, so the threads stay until the end.
         threads = concurrent.futures.ThreadPoolExecutor(len(visits))
 
-        def step_all():
-            for visit, result in zip(list(waiting), threads.map(step, list(waiting.values()))):
+        def step_all(meanwhile=lambda: None):
+            steps = threads.map(step, list(waiting.values()))
+            meanwhile()
+            for visit, result in zip(list(waiting), steps):
                 if result is not None:
                     results[visit] = result
                     del waiting[visit]
 
         step_all()
         if self.patterns:
+            if self.flood.at_start:
+                # A second sender takes over, so that what came before the start is not counted.
+                early = self.start_flood()
+                self.start_headgate()
+                early.stop()
+            wire.take_flood_count()
             running = self.start_flood()
             # The clients come once the flood has emptied the buckets, and filled a SYN queue.
             time.sleep(0.5)
-            if caps:
+            if self.caps:
                 with contextlib.suppress(AssertionError):
                     wait_until(lambda: refusals(headgate), timeout_s=5)
-        step_all()
-        if self.patterns:
+            step_all()
             assert running.running, "the flood ended before the clients"
-            sent = running.stop()
-            flood = {"sent": sent.packets, "rate": sent.packets / (sent.end_s - sent.start_s),
-                     "at_stack": wire.take_flood_count(), "caps": caps}
+            flood = self.describe(running.stop(), wire.take_flood_count())
+        elif self.flood.at_start:
+            step_all(meanwhile=self.start_headgate)
+        else:
+            step_all()
         step_all()
 
         tallies = wire.tally(visits)
@@ -153,7 +186,8 @@ class Trial:
             "attempts": len(results[visit]), "succeeded": sum(results[visit]),
             "is_first_time": visit.is_first_time} for visit, name in visits.items()}
         print(headgate.cli("status", status=None).stdout)
-        return {"is_calm": order["flood"] == "none", "flood": flood, "clients": clients,
+        return {"is_calm": self.flood.is_calm, "flood": flood, "clients": clients,
+                "victims": self.victims,
                 "overflows": wire.overflows(), "refusals": refusals(headgate),
                 "bans": sum(rule["bans"] for rule in headgate.stats()["rules"])}
 

@@ -4,11 +4,18 @@
 from rules import SCALED_RATE
 
 TOLERANCE = 0.01
+SHARE_PAST_FLOORS = 0.03
 LEAST_FLOOD_RATE = 10 * SCALED_RATE
 
 
 def _share(client):
     return client["succeeded"] / client["attempts"]
+
+
+def most_at_stack(flood):
+    """Each floor that the flood meets has also saved a second's worth."""
+    return int(flood["floors"] * SCALED_RATE * (flood["seconds"] + 1) +
+               SHARE_PAST_FLOORS * flood["sent"])
 
 
 def client_faults(enforcing, paused, is_flooded):
@@ -43,5 +50,8 @@ def trial_faults(enforcing, paused):
         yield f"the flood had only {rate:.0f} packets a second"
     if paused["flood"]["at_stack"] < 0.99 * paused["flood"]["sent"]:
         yield "the flood did not reach the stack when paused"
+    if flood["floors"] and flood["at_stack"] > most_at_stack(flood):
+        yield (f"{flood['at_stack']} of {flood['sent']} forged packets reached the stack; "
+               f"{flood['floors']} floors and {SHARE_PAST_FLOORS:.0%} are {most_at_stack(flood)}")
     if flood["caps"] and not refusals.keys() & flood["caps"]:
         yield f"the flood exceeded none of these: {', '.join(flood['caps'])}"
