@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The XDP program's entry and its one exit. docs/datapath.md follows a packet through the code. */
+/* The XDP program's entry and its one exit. docs/dev/datapath.md follows a packet through it. */
 #include "action/dispatch.h"
 #include "egress.h"
 #include "evaluate.h"

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-# The checks that need another kernel or another build. docs/development.md describes them.
+# The checks that need another kernel or another build. docs/dev/development.md describes them.
 PYTEST := /usr/bin/python3 -B -m pytest -q
 
 .PHONY: test-vm test-vm-quick test-vm-floods test-vm-tunnels test-vm-libxdp test-arm64

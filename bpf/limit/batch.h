@@ -2,7 +2,7 @@
 /*
  * Under a flood from many sources, most of a packet's cost is the wait for its source's cache set.
  * A light source is admitted whatever that set says, so its charge can wait in a batch, whose sets
- * are then fetched all at once. docs/datapath.md lists the guards that keep this exact.
+ * are then fetched all at once. docs/dev/datapath.md lists the guards that keep this exact.
  */
 #pragma once
 

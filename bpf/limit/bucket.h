@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Charges one packet to one source's token bucket, wherever that is. docs/datapath.md has a diagram
- * of a bucket's states.
+ * Charges one packet to one source's token bucket, wherever that is. docs/dev/datapath.md has a
+ * diagram of a bucket's states.
  *
  * A rule with `ban` counts each refusal in the LRU bucket, so it takes no short cut to one.
  */

@@ -24,11 +24,11 @@ install: all $(BUILD)/headgate.8 $(BUILD)/headgate.5 $(BUILD)/headgate.yaml
 	$(call install_text,$(PACKAGING)/completion.bash,$(DATADIR)/bash-completion/completions/headgate)
 	$(call install_text,$(BUILD)/headgate.8,$(DATADIR)/man/man8/headgate.8)
 	$(call install_text,$(BUILD)/headgate.5,$(DATADIR)/man/man5/headgate.yaml.5)
-	find LICENSE $(wildcard README.md) docs -type f \
+	find LICENSE $(wildcard README.md) docs -path docs/dev -prune -o -type f \
 		-exec install -D -m 644 {} "$(DESTDIR)$(DOCDIR)/{}" \;
 
 $(BUILD)/headgate.8: $(PACKAGING)/headgate.8.md
-$(BUILD)/headgate.5: docs/configuration.md docs/feeds.md docs/fleet.md
+$(BUILD)/headgate.5: docs/configuration.md docs/bans.md docs/fleet.md
 $(BUILD)/headgate.8 $(BUILD)/headgate.5: $(BUILD)/headgate.%: $(BUILD)/headgate $(PACKAGING)/man-page
 	$(PACKAGING)/man-page $* $(BUILD)/headgate >$@
 

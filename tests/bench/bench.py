@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Measures headgate beside its peers. docs/performance.md has the method.
+"""Measures headgate beside its peers. docs/dev/benchmark.md has the method.
 
 Exits with 1 if a check voids a figure. A missed target is a result, and exits with 0.
 """

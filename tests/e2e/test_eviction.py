@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Floods of forged sources against an offender, and clocks that come round, on a capture's clock.
 
-The bound is the one in docs/accuracy.md.
+The bound is the one in docs/dev/accuracy.md.
 """
 
 import collections

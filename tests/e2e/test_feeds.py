@@ -31,7 +31,7 @@ GEO = mmdb({
     NET6: {"country": {"iso_code": "NO"}, "autonomous_system_number": 64501},
     A: {"country": {"iso_code": "AQ"}, "registered_country": {"iso_code": "NO"}},
     B: {"country": "Sweden", "country_code": "SE", "asn": "AS64502"}})
-MANUAL = REPOSITORY / "docs/feeds.md"
+MANUAL = REPOSITORY / "docs/bans.md"
 SERVICE = REPOSITORY / "docs/examples/headgate-feed.service"
 
 

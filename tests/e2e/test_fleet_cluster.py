@@ -90,7 +90,7 @@ def test_a_failed_master_is_an_outage_only_for_its_own_sources(lab, tmp_path, ho
 
 
 def test_the_manual_gives_the_real_load_of_the_busiest_master():
-    manual = (REPOSITORY / "docs/fleet-sizing.md").read_text()
+    manual = (REPOSITORY / "docs/fleet.md").read_text()
     sizes, busiest, planned = (
         [int(cell.replace(",", "")) for cell in
          re.search(rf"^\| {title} \|(.*)\|$", manual, re.MULTILINE)[1].split("|")]

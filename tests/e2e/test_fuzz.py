@@ -58,7 +58,7 @@ SEEDS = {
              "\n".join(ADDRESSES), "\ufeff; a list\r\n192.0.2.0/25 ; SBL1\r\n\r\n::1 # one",
              'a,b\n"192.0.2.1",192.0.2.9|x', '{"a": ["192.0.2.1", {"b": "::/0"}]}\n{"a": 1}'],
     "rules": [re.sub(r"file: [\w./-]+", "file: list.txt", example)
-              for page in sorted(REPOSITORY.glob("docs/*.md"))
+              for page in sorted(REPOSITORY.glob("docs/**/*.md"))
               for example in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)],
 }
 

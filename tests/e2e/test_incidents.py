@@ -4,6 +4,8 @@
 import re
 import time
 
+import pytest
+
 from harness.packets import SYN
 from harness.process import HEADGATE, REPOSITORY, wait_until
 from model.floods import FLOODS, flood, real_traffic
@@ -32,13 +34,12 @@ def shell(headgate, command):
 
 # For each section of the runbook, the flood that its commands must stop.
 RUNBOOK = {"The usual response": "udp-prefix", "One heavy source": "one-source",
-           "Forged UDP": "udp-one-length", "DNS floods": "dns-other-domain",
-           "SYN floods": "syn-one-ttl", "ACK floods": "ack", "Reflection": "ntp-reflection",
-           "A slow botnet": "three-networks", "Afterwards": None}
+           "A rule by hand": "udp-one-length", "A slow botnet": "three-networks",
+           "Afterwards": None}
 
 
 def test_the_runbook_stops_each_flood(headgate, link):
-    page = (REPOSITORY / "docs/incidents.md").read_text()
+    page = (REPOSITORY / "docs/under-attack.md").read_text()
     sections = {title: commands
                 for title, text in re.findall(r"^## (.*)\n((?s:.*?))(?=^## |\Z)", page, re.M)
                 if (commands := "".join(re.findall(r"^```sh\n(.*?)^```", text, re.M | re.S)))}
@@ -65,3 +66,14 @@ def test_the_runbook_stops_each_flood(headgate, link):
             bursts = 3 * 50 * (title == "A slow botnet")
             assert len(passed & set(more)) <= bursts + 0.25 * len(more), title
             assert passed >= set(real), title
+
+
+@pytest.mark.parametrize("kind", ["udp-one-length", "dns-other-domain", "syn-one-ttl", "ack",
+                                  "ntp-reflection"])
+def test_protect_stops_the_floods_that_the_runbook_leaves_to_it(headgate, link, kind):
+    headgate.start({"protect": {"floor": "100/s"}, "rules": []})
+    frames = frames_of(flood(FLOODS[kind], seconds=1))
+    started = time.monotonic()
+    passed = link.deliver(frames)
+    allowed = 100 * (1 + time.monotonic() - started)
+    assert len(passed) <= allowed + 0.03 * len(frames) < len(frames)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The manual's links lead somewhere, the README lists every page, and the rules are valid."""
+"""The manual's links lead somewhere, its indexes list every page, and the rules are valid."""
 
 import re
 
@@ -10,6 +10,9 @@ from harness.process import HEADGATE, REPOSITORY, run
 
 README = REPOSITORY / "README.md"
 PAGES = sorted(REPOSITORY.glob("docs/*.md"))
+DEV_INDEX = REPOSITORY / "docs/dev/README.md"
+DEV_PAGES = sorted(DEV_INDEX.parent.glob("*.md"))
+EVERY_PAGE = (README, *PAGES, *DEV_PAGES)
 
 
 def prose(page):
@@ -33,7 +36,7 @@ def resolves(page, link):
 
 
 def test_every_relative_link_and_anchor_resolves():
-    links = [(page, link) for page in (README, *PAGES) for link in relative_links(page)]
+    links = [(page, link) for page in EVERY_PAGE for link in relative_links(page)]
     assert links
     assert [f"{page.name}: {link}" for page, link in links if not resolves(page, link)] == []
 
@@ -41,6 +44,25 @@ def test_every_relative_link_and_anchor_resolves():
 def test_the_readme_lists_every_page():
     listed = re.findall(r"^\| \[[^]]+\]\(docs/([^)]+)\)", README.read_text(), re.MULTILINE)
     assert sorted(listed) == [page.name for page in PAGES]
+
+
+def test_the_developers_index_lists_every_page():
+    listed = re.findall(r"^\| \[[^]]+\]\(([^)]+)\)", DEV_INDEX.read_text(), re.MULTILINE)
+    assert sorted([*listed, DEV_INDEX.name]) == [page.name for page in DEV_PAGES]
+
+
+def test_no_installed_page_links_to_the_developers_pages():
+    assert [f"{page.name}: {link}" for page in PAGES for link in relative_links(page)
+            if link.startswith("dev/")] == []
+
+
+def test_every_page_that_the_code_names_exists():
+    sources = [path for folder in ("bpf", "include", "user", "scripts", "tests", "docs/examples")
+               for path in (REPOSITORY / folder).rglob("*") if path.is_file()]
+    named = {name for path in sources if path.suffix != ".pyc"
+             for name in re.findall(r"docs/[\w/-]+\.md", path.read_text(errors="replace"))}
+    assert named
+    assert [name for name in named if not (REPOSITORY / name).exists()] == []
 
 
 def as_rules_file(example):
@@ -53,7 +75,7 @@ def as_rules_file(example):
 
 
 def test_every_example_of_the_rules_file_is_valid(tmp_path):
-    texts = [text for page in (README, *PAGES)
+    texts = [text for page in EVERY_PAGE
              for text in re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.M | re.DOTALL)
              if "scrape_configs" not in text]
     assert texts

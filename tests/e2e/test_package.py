@@ -138,6 +138,18 @@ def test_the_installed_rules_include_their_folder(installed, tmp_path, tree, pro
     assert json.loads(result.stdout)["deny"] == 1
 
 
+def test_the_manual_is_installed_without_the_developers_pages(installed):
+    docs = installed / "prefix/share/doc/headgate/docs"
+    assert (docs / "install.md").exists() and not (docs / "dev").exists()
+
+
+def test_the_manuals_way_to_uninstall_leaves_only_the_rules(installed, tmp_path):
+    prefix = shutil.copytree(installed / "prefix", tmp_path / "prefix")
+    manual = (REPOSITORY / "docs/install.md").read_text()
+    run("sh", "-ec", re.search(r"^rm -r (sbin/.*?[^\\])$", manual, re.M | re.S)[0], cwd=prefix)
+    assert [path.name for path in prefix.rglob("*") if path.is_file()] == ["headgate.yaml"]
+
+
 def test_installing_again_keeps_the_rules(installed):
     assert (installed / "prefix/etc/headgate/headgate.yaml").read_text().endswith("# edited\n")
 

@@ -1,4 +1,4 @@
-# Shared caps written by hand, as docs/forged-floods.md describes them, in place of `protect`.
+# Shared caps written by hand, as docs/configuration.md describes them, in place of `protect`.
 rules:
   # Real bots come back as clients do, so only these limits hold them.
   - name: connections

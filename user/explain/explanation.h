@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The result of `headgate explain` and GET /v1/explain, as plain data. An explanation owns all that
- * it points to. docs/api.md describes the members.
+ * it points to.
  */
 #pragma once
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Compares traffic now with calm traffic, service by service. docs/suggest.md has the method.
+ * Compares traffic now with calm traffic, service by service. docs/dev/suggest.md has the method.
  *
  *   traffic.h    the two samples
  *   service.h    finds the service with the largest excess

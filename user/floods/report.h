@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The result of `suggest --baseline` and `suggest --live`. docs/suggest.md describes the members.
- */
+/* The result of `suggest --baseline` and `suggest --live`. docs/dev/suggest.md has the members. */
 #pragma once
 
 #include "base/json.h"

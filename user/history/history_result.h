@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * The result of `headgate history` and GET /v1/history, as plain data. docs/api.md has the members.
- */
+/* The result of `headgate history` and GET /v1/history, as plain data. */
 #pragma once
 
 #include <time.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Decides which seconds are seconds of attack. docs/monitoring.md states its thresholds. */
+/* Decides which seconds are seconds of attack. docs/dev/observing.md has its thresholds. */
 #pragma once
 
 #include "incidents/meter.h"

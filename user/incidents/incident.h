@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The record of one attack, as plain data. It is stored, served and sent in the same JSON, whose
- * members docs/api.md describes. Times are seconds of Unix time, and bits are those of IP packets.
+ * members docs/dev/observing.md describes. Times are seconds of Unix time, and bits are those of
+ * IP packets.
  */
 #pragma once
 

@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * The result of `headgate top` and GET /v1/top, as plain data. docs/api.md describes the members.
- */
+/* The result of `headgate top` and GET /v1/top, as plain data. */
 #pragma once
 
 #include "observe/top_keys.h"

@@ -12,7 +12,7 @@
 
 #define MAX_SETTINGS 4096
 
-/* docs/operations.md has a table of these. */
+/* docs/dev/changes.md has a table of these. */
 enum fate {
 	FATE_UNRESOLVED, /* This version has just come. */
 	FATE_IN_FORCE,

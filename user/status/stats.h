@@ -8,5 +8,5 @@
 /* What came of a packet that was to be rejected, redirected or responded to, by HG_ACTION_*. */
 extern const char *const action_result_names[];
 
-/* Reads the counters, and returns a new object. docs/api.md describes its members. */
+/* Reads the counters, and returns a new object. */
 json_t *stats_json(const struct dataplane *dataplane);

@@ -4,7 +4,7 @@
  *
  * status_from_kernel() fills the part that needs no daemon, and then each of the daemon's modules
  * adds its own. A status owns all that it points to: fill it with xstrdup(), xcalloc() and
- * array_append(). docs/api.md describes the members.
+ * array_append().
  */
 #pragma once
 

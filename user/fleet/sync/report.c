@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Computes reports and quotas. docs/fleet-accuracy.md has the method and its error bounds. */
+/* Computes reports and quotas. docs/dev/fleet.md has the method and its error bounds. */
 #include "fleet/sync/report.h"
 
 #include <math.h>
