@@ -51,14 +51,14 @@ $(BUILD)/member.bpf.o: bpf/headgate.bpf.c
 	$(CLANG) $(BPF_FLAGS) -DHG_MEMBER -MMD -MP -c -o $@ $<
 
 # The programs are embedded by the assembler, which finds them on its include path.
-$(BUILD)/user/kernel/object.o $(BUILD)/sanitized/user/kernel/object.o: $(BUILD)/headgate.bpf.o \
+$(BUILD)/user/dataplane/object.o $(BUILD)/sanitized/user/dataplane/object.o: $(BUILD)/headgate.bpf.o \
 	$(BUILD)/member.bpf.o
-$(BUILD)/user/kernel/object.o $(BUILD)/sanitized/user/kernel/object.o: USER_FLAGS += -Wa,-I$(BUILD)
+$(BUILD)/user/dataplane/object.o $(BUILD)/sanitized/user/dataplane/object.o: USER_FLAGS += -Wa,-I$(BUILD)
 
 include scripts/packaging/install.mk
 
-$(BUILD)/user/redis/script.o $(BUILD)/sanitized/user/redis/script.o: $(wildcard user/redis/*.lua)
-$(BUILD)/user/incidents/page.o $(BUILD)/sanitized/user/incidents/page.o: user/incidents/page.css
+$(BUILD)/user/fleet/redis/script.o $(BUILD)/sanitized/user/fleet/redis/script.o: $(wildcard user/fleet/redis/*.lua)
+$(BUILD)/user/observe/incidents/page.o $(BUILD)/sanitized/user/observe/incidents/page.o: user/observe/incidents/page.css
 
 clean:
 	rm -rf $(BUILD)

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Everything that the XDP program and user space must agree on. State that outlives the daemon is
- * pinned in parts, and each part's header gives its version; user/kernel/pins.h has the protocol.
- * What this file defines itself is never pinned, and may change freely.
+ * pinned in parts, and each part's header gives its version; user/dataplane/pins.h has the
+ * protocol. What this file defines itself is never pinned, and may change freely.
  */
 #pragma once
 

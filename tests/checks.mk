@@ -74,8 +74,8 @@ CLANGS := 14 15 16 17 18 19 20 21 22
 NEWEST_CLANG := $(lastword $(CLANGS))
 
 $(BUILD)/clang-%/headgate: all
-	@$(MAKE) BUILD=$(@D) CLANG="$$(scripts/find-clang $*)" WERROR= $(@D)/user/kernel/object.o
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $(@D)/user/kernel/object.o \
+	@$(MAKE) BUILD=$(@D) CLANG="$$(scripts/find-clang $*)" WERROR= $(@D)/user/dataplane/object.o
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $(@D)/user/dataplane/object.o \
 		$(filter-out %/kernel/object.o,$(OBJECTS)) $(LIBS)
 
 test-compilers:

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Every map that user space shares with the program. include/abi has their layouts, and
- * user/kernel/parts.c their pins. The loader sets most of the sizes that are 1 here.
+ * user/dataplane/parts.c their pins. The loader sets most of the sizes that are 1 here.
  */
 #pragma once
 

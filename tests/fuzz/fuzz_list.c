@@ -2,7 +2,7 @@
 /* List files: the table that is built from one agrees with a plain search, at every edge. */
 #include "../unit/prefix_walk.h"
 #include "fuzz.h"
-#include "lists/list_file.h"
+#include "config/lists/list_file.h"
 
 DEFINE_CLEANUP(struct list *, list_free)
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Prefixes and ranges: whatever is accepted prints as text that reads back the same. */
 #include "fuzz.h"
-#include "prefix/prefix.h"
+#include "config/prefix/prefix.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

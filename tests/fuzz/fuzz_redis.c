@@ -9,10 +9,10 @@
 #include <event2/buffer.h>
 #include <math.h>
 
-#include "fleet/control/control.h"
-#include "redis/dial.h"
+#include "fleet/entries/control.h"
+#include "fleet/redis/dial.h"
 #include "fleet/sync/report.h"
-#include "redis/resolve.h"
+#include "fleet/redis/resolve.h"
 #include "fuzz.h"
 
 #define LOOP_ROUNDS 8

@@ -3,8 +3,8 @@
 #include <endian.h>
 
 #include "fuzz.h"
-#include "yaml/files.h"
-#include "compile/compile.h"
+#include "config/yaml/files.h"
+#include "dataplane/compile/compile.h"
 
 static void put_field(FILE *out, const void *data, size_t size)
 {

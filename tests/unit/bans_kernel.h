@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Stands in for the kernel under user/bans, through the linker's --wrap. The tables are in shared
- * memory and the undo logs are files, so both outlast a child process as pins outlast a daemon.
+ * Stands in for the kernel under user/control/bans, through the linker's --wrap. The tables are in
+ * shared memory and the undo logs are files, so both outlast a child process as pins outlast a
+ * daemon.
  */
 #pragma once
 
@@ -10,9 +11,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "kernel/maps/ban_trust.h"
-#include "kernel/maps/undo_log.h"
-#include "net/network.h"
+#include "dataplane/maps/ban_trust.h"
+#include "dataplane/maps/undo_log.h"
+#include "dataplane/host/network.h"
 
 #define FAKE_SLOTS 4096
 #define FAKE_ROUTER "198.51.100.1"

@@ -10,8 +10,8 @@
 
 #include "base/log.h"
 #include "control_redis.h"
-#include "fleet/control/control.h"
-#include "fleet/control/mirror_db.h"
+#include "fleet/entries/control.h"
+#include "fleet/entries/mirror_db.h"
 #include "support.h"
 
 #define HOSTS 3

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "redis/script.h"
+#include "fleet/redis/script.h"
 
 /* The three commands that the script uses. */
 static const char fake_commands[] =

@@ -2,7 +2,7 @@
 /* The XDP program's walk, over a table that is still in this process. */
 #pragma once
 
-#include "prefix/table_build.h"
+#include "config/prefix/table_build.h"
 
 static inline uint32_t prefix_table_class(const struct prefix_table *table, enum hg_family family,
 					  address_t address)

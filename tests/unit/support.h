@@ -9,7 +9,7 @@
 
 #include "base/files.h"
 #include "config/config.h"
-#include "yaml/files.h"
+#include "config/yaml/files.h"
 
 #undef fail /* cmocka has its own */
 #include <cmocka.h>

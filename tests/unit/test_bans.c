@@ -2,7 +2,7 @@
 /* Bans and trust on a real store and a fake kernel: owners, the guard, failures and crashes. */
 #include <sys/wait.h>
 
-#include "bans/bans.h"
+#include "control/bans/bans.h"
 
 #include "bans_kernel.h"
 #include "support.h"

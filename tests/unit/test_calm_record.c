@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The record of calm traffic, over more hours than a real daemon can be watched for. */
-#include "floods/calm_file.h"
-#include "floods/learning.h"
+#include "observe/floods/calm_file.h"
+#include "observe/floods/learning.h"
 #include "support.h"
 
 static void add_hours(struct calm_record *record, unsigned int hours, float per_s)

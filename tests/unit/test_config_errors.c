@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "support.h"
 
-#include "yaml/document.h"
+#include "config/yaml/document.h"
 
 /* @keys start on line 3. */
 #define RULE(keys) "rules:\n- name: a\n  " keys "\n"

@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <linux/if_bonding.h>
 
-#include "net/drivers.h"
+#include "dataplane/host/drivers.h"
 
 #define MTU(bytes) .interface.mtu = (bytes)
 #define BOND(mode) "bonding", .interface.bond_mode = BOND_MODE_##mode

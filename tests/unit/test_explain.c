@@ -9,10 +9,10 @@
 #include <errno.h>
 #include <time.h>
 
-#include "bans/bans.h"
+#include "control/bans/bans.h"
 #include "base/clock.h"
-#include "explain/explain.h"
-#include "kernel/maps/inspect.h"
+#include "observe/explain/explain.h"
+#include "dataplane/maps/inspect.h"
 
 /* The descriptors of the fake maps. No process has these open. */
 enum {

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 #include "support.h"
 
-#include "incidents/detector.h"
-#include "incidents/fleet_sum.h"
-#include "incidents/vectors.h"
+#include "observe/incidents/detector.h"
+#include "observe/incidents/fleet_sum.h"
+#include "observe/incidents/vectors.h"
 
 #define START_S 1800000000
 

@@ -3,7 +3,7 @@
 
 #include <sys/stat.h>
 
-#include "yaml/files.h"
+#include "config/yaml/files.h"
 
 #define DENY_FILE "deny: {file: list.txt}\nrules: []\n"
 

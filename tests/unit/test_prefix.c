@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "prefix/presence.h"
+#include "config/prefix/presence.h"
 #include "support.h"
 
 static struct prefix prefix_of(const char *text)

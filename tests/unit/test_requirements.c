@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <linux/bpf.h>
 
-#include "kernel/dataplane.h"
+#include "dataplane/dataplane.h"
 
 /* The kernel numbers program types and helpers in the order in which it gained them. */
 static struct kernel {

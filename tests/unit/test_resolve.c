@@ -4,10 +4,10 @@
  * what the reconciler owns. The fleet is the highest version of each slot, as Redis keeps it.
  */
 #include "base/clock.h"
-#include "reload/amendments_file.h"
-#include "reload/commands.h"
-#include "reload/resolve.h"
-#include "yaml/files.h"
+#include "control/rules/amendments_file.h"
+#include "control/rules/commands.h"
+#include "control/rules/resolve.h"
+#include "config/yaml/files.h"
 
 #include "support.h"
 

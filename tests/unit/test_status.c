@@ -3,8 +3,8 @@
 #include <errno.h>
 
 #include "base/clock.h"
-#include "status/hosts.h"
-#include "status/status.h"
+#include "control/status/hosts.h"
+#include "control/status/status.h"
 #include "support.h"
 
 /* The JSON here has single quotes, which parse() replaces. */

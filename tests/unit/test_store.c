@@ -6,7 +6,7 @@
 #include <glob.h>
 #include <sys/stat.h>
 
-#include "store/store.h"
+#include "control/store/store.h"
 
 #include "support.h"
 

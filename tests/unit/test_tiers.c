@@ -3,7 +3,7 @@
 #include "support.h"
 
 #include "base/clock.h"
-#include "compile/tiers.h"
+#include "dataplane/compile/tiers.h"
 
 /* Gives the first override's tier. A zeroed @compiled is a new rule, and any other a reload. */
 static const struct hg_tier *compile(struct hg_rule *compiled, const char *keys)

@@ -4,14 +4,14 @@
 
 #include <errno.h>
 
-#include "base/log.h"
-#include "respond/respond.h"
-#include "api/prometheus.h"
 #include "actions/redirects.h"
 #include "actions/replies.h"
+#include "actions/respond/respond.h"
+#include "base/log.h"
 #include "config/harm.h"
-#include "kernel/counters.h"
-#include "status/stats.h"
+#include "control/api/prometheus.h"
+#include "control/status/stats.h"
+#include "dataplane/counters.h"
 
 #define RESULT(name) (1 << HG_ACTION_##name)
 

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "api/prometheus.h"
-#include "kernel/maps/targets.h"
+#include "control/api/prometheus.h"
+#include "dataplane/maps/targets.h"
 
 /*
  * Polling is needed because rtnetlink does not report that a veth's peer has turned GRO on or off.

@@ -5,8 +5,8 @@
 #include <event2/buffer.h>
 #include <event2/event.h>
 
-#include "kernel/rules_in_force.h"
-#include "status/status.h"
+#include "control/status/status.h"
+#include "dataplane/rules_in_force.h"
 
 struct redirects *redirects_new(struct event_base *events, struct dataplane *dataplane,
 				const struct rules_in_force *rules);

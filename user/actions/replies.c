@@ -7,12 +7,12 @@
 
 #include "base/log.h"
 #include "base/timer.h"
-#include "kernel/hooks/pinned_link.h"
-#include "net/advice.h"
-#include "net/cookie_obstacles.h"
-#include "net/routes.h"
-#include "net/rtnetlink.h"
-#include "net/sysctl.h"
+#include "dataplane/hooks/pinned_link.h"
+#include "dataplane/host/advice.h"
+#include "dataplane/host/cookie_obstacles.h"
+#include "dataplane/host/routes.h"
+#include "dataplane/host/rtnetlink.h"
+#include "dataplane/host/sysctl.h"
 
 /* Nothing reports a change of a sysctl, of a NIC's channels, or of the legacy iptables. */
 #define POLL_NS NS_PER_S

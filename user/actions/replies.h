@@ -4,7 +4,7 @@
 
 #include <event2/event.h>
 
-#include "kernel/rules_in_force.h"
+#include "dataplane/rules_in_force.h"
 
 struct replies *replies_new(struct event_base *events, struct dataplane *dataplane,
 			    const struct rules_in_force *rules);

@@ -7,10 +7,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/memory.h"
 #include "abi/bounds.h"
+#include "base/clock.h"
 #include "base/keywords.h"
+#include "base/memory.h"
 
 #define KILO UINT64_C(1000)
 #define MEGA (KILO * KILO)

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "prefix/prefix.h"
+#include "config/prefix/prefix.h"
 
 /* Only this much of a frame is kept, which is what a driver's first buffer holds. */
 #define FRAME_HEAD_BYTES 3072

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "history/history_result.h"
+#include "observe/history/history_result.h"
 
 #define DEFAULT_TIMEOUT_S 60
 #define HTTP_OK 200

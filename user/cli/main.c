@@ -3,8 +3,8 @@
 #include <sqlite3.h>
 #include <string.h>
 
+#include "actions/responder/responder.h"
 #include "cli/command.h"
-#include "responder/responder.h"
 
 /* --help lists the commands in this order. Each is defined in commands/ or inspect/. */
 #define COMMANDS(X)  \

@@ -2,8 +2,8 @@
 /* What each algorithm requires of a rate and a burst. */
 #pragma once
 
-#include "config/config.h"
 #include "base/keywords.h"
+#include "config/config.h"
 
 extern const struct keyword algorithm_keywords[];
 

@@ -18,10 +18,10 @@
 #include "abi/policy.h"
 #include "abi/protect.h"
 #include "base/memory.h"
+#include "base/units.h"
 #include "config/fleet_config.h"
 #include "config/notify.h"
-#include "prefix/list.h"
-#include "base/units.h"
+#include "config/prefix/list.h"
 
 #define CONFIG_DEFAULT_PATH "/etc/headgate/headgate.yaml"
 

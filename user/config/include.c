@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/headroom.h"
-#include "yaml/pattern.h"
+#include "config/yaml/pattern.h"
 
 int read_include(struct reader *reader, const struct node *value, void *config)
 {

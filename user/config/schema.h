@@ -8,9 +8,9 @@
 
 #include <errno.h>
 
-#include "config/config.h"
-#include "yaml/document.h"
 #include "base/keywords.h"
+#include "config/config.h"
+#include "config/yaml/document.h"
 
 struct reader {
 	struct config *config; /* as far as it has been read */

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/headroom.h"
-#include "prefix/intervals.h"
-#include "prefix/wide_entries.h"
+#include "config/prefix/intervals.h"
+#include "config/prefix/wide_entries.h"
 
 #define SHRINK_FACTOR 10
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "config/config.h"
-#include "yaml/files.h"
+#include "config/yaml/files.h"
 
 /*
  * Reads *@config again if it has such lists, with their copies from @before, each marked with its

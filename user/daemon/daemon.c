@@ -6,19 +6,19 @@
 #include <signal.h>
 #include <systemd/sd-daemon.h>
 
-#include "attach/ingress_watch.h"
-#include "attach/pause.h"
-#include "attach/reattach.h"
 #include "base/log.h"
-#include "daemon/modules.h"
-#include "kernel/hooks/pinned_link.h"
-#include "kernel/hooks/predict.h"
-#include "kernel/hooks/members.h"
-#include "kernel/maps/ingress.h"
-#include "kernel/pins.h"
 #include "base/realtime.h"
-#include "reload/changes.h"
-#include "store/store.h"
+#include "control/attach/ingress_watch.h"
+#include "control/attach/pause.h"
+#include "control/attach/reattach.h"
+#include "control/rules/changes.h"
+#include "control/store/store.h"
+#include "daemon/modules.h"
+#include "dataplane/hooks/members.h"
+#include "dataplane/hooks/pinned_link.h"
+#include "dataplane/hooks/predict.h"
+#include "dataplane/maps/ingress.h"
+#include "dataplane/pins.h"
 
 DEFINE_CLEANUP(struct event *, event_free)
 

@@ -8,7 +8,7 @@
 #include <event2/event.h>
 
 #include "daemon/options.h"
-#include "kernel/rules_in_force.h"
+#include "dataplane/rules_in_force.h"
 
 /* All that the daemon owns. Only this folder sees it: a module gets just what it needs. */
 struct daemon {

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 #include "base/paths.h"
-#include "reload/rules_source.h"
+#include "control/rules/rules_source.h"
 
 struct daemon_options {
 	struct paths paths;

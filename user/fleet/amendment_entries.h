@@ -2,8 +2,8 @@
 /* Translates between the fleet's `set` and `rule` entries (control/entry.h) and amendments. */
 #pragma once
 
-#include "fleet/control/control.h"
-#include "reload/changes.h"
+#include "control/rules/changes.h"
+#include "fleet/entries/control.h"
 
 /* Returns false for any other entry. The text of @out points into @entry. */
 bool amendment_from_entry(struct entry *entry, int64_t now_ms, struct amendment *out);

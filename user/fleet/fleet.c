@@ -8,8 +8,8 @@
 
 #include "base/log.h"
 #include "base/timer.h"
-#include "kernel/counters.h"
-#include "status/sync_state.h"
+#include "control/status/sync_state.h"
+#include "dataplane/counters.h"
 
 #define TYPICAL_PACKET_BYTES 1500
 

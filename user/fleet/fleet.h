@@ -6,14 +6,14 @@
  */
 #pragma once
 
-#include "api/api.h"
-#include "bans/bans.h"
-#include "fleet/control/control.h"
+#include "control/api/api.h"
+#include "control/bans/bans.h"
+#include "dataplane/maps/quotas.h"
+#include "fleet/entries/control.h"
 #include "fleet/questions.h"
 #include "fleet/receive.h"
 #include "fleet/shared_bans.h"
 #include "fleet/sync/sync.h"
-#include "kernel/maps/quotas.h"
 
 struct fleet {
 	struct event_base *events;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "bans/bans.h"
+#include "control/bans/bans.h"
 
 /* A ban or trust command without its prefixes. In the file, they follow it. */
 struct bans_order {

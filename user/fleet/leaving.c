@@ -2,7 +2,7 @@
 #include "fleet/leaving.h"
 
 #include "base/timer.h"
-#include "reload/old_store.h"
+#include "control/rules/old_store.h"
 
 struct leaving {
 	struct fleet_receiver receiver;

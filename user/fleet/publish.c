@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MIT
-/* Sends bans and trust to Redis, as the entries that fleet/control/entry.h describes. */
+/* Sends bans and trust to Redis, as the entries that control/bans/fleet_entry.h describes. */
 #include <errno.h>
 #include <netinet/in.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "base/log.h"
+#include "dataplane/maps/auto_bans.h"
 #include "fleet/fleet.h"
 #include "fleet/journal.h"
-#include "kernel/maps/auto_bans.h"
 
 /* A `ban`, `unban`, `trust` or `untrust` that is being sent. */
 struct bans_command {

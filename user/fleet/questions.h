@@ -8,7 +8,7 @@
 
 #include <event2/event.h>
 
-#include "fleet/control/control.h"
+#include "fleet/entries/control.h"
 
 #define ANSWER_MAX_BYTES 655360 /* as in answers.lua */
 

@@ -6,9 +6,9 @@
 #include <sys/param.h>
 
 #include "base/log.h"
-#include "store/store.h"
+#include "control/store/store.h"
+#include "dataplane/maps/auto_bans.h"
 #include "fleet/amendment_entries.h"
-#include "kernel/maps/auto_bans.h"
 
 struct batch {
 	const struct fleet_receiver *receiver;

@@ -5,10 +5,10 @@
  */
 #pragma once
 
-#include "bans/bans.h"
-#include "fleet/control/control.h"
+#include "control/bans/bans.h"
+#include "control/rules/reconciler.h"
+#include "fleet/entries/control.h"
 #include "fleet/shared_bans.h"
-#include "reload/reconciler.h"
 
 /* The modules that entries are applied to. */
 struct fleet_receiver {

@@ -6,11 +6,11 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "api/prometheus.h"
 #include "base/keywords.h"
-#include "reload/report.h"
-#include "status/hosts.h"
-#include "status/sync_state.h"
+#include "control/api/prometheus.h"
+#include "control/rules/report.h"
+#include "control/status/hosts.h"
+#include "control/status/sync_state.h"
 
 #define LISTED_ENTRIES 20
 

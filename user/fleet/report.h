@@ -4,8 +4,8 @@
 
 #include <event2/buffer.h>
 
+#include "control/status/status.h"
 #include "fleet/fleet.h"
-#include "status/status.h"
 
 /* Adds what only the daemon knows, after status_from_kernel() has filled in the rest. */
 void fleet_report(const struct fleet *fleet, struct status *status);

@@ -4,11 +4,11 @@
 #include <openssl/sha.h>
 #include <sys/param.h>
 
-#include "api/prometheus.h"
-#include "bans/tables.h"
 #include "base/log.h"
 #include "base/timer.h"
-#include "kernel/maps/auto_bans.h"
+#include "control/api/prometheus.h"
+#include "control/bans/tables.h"
+#include "dataplane/maps/auto_bans.h"
 
 /* A flood of forged sources must not fill the fleet's list, so a host has only so many in force. */
 #define MAX_SHARED 1000

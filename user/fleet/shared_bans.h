@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "bans/bans.h"
-#include "fleet/control/control.h"
+#include "control/bans/bans.h"
+#include "fleet/entries/control.h"
 
 struct shared_bans;
 

@@ -7,12 +7,12 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/units.h"
 #include "cli/client.h"
 #include "cli/command.h"
-#include "bans/bans.h"
-#include "lists/lines.h"
-#include "prefix/prefixes.h"
-#include "base/units.h"
+#include "config/lists/lines.h"
+#include "config/prefix/prefixes.h"
+#include "control/bans/bans.h"
 
 #define MAX_INPUT_BYTES (256 << 20)
 #define CHANGE_PATIENCE_S 300 /* A million prefixes may take this long on a slow disk. */

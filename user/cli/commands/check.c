@@ -7,8 +7,8 @@
 #include "cli/commands/check_host.h"
 #include "cli/commands/lifecycle.h"
 #include "config/harm.h"
-#include "reload/rules_file.h"
-#include "kernel/optional.h"
+#include "control/rules/rules_file.h"
+#include "dataplane/optional.h"
 
 static void cleanup_prefix_table(struct prefix_table *table)
 {

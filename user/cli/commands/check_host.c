@@ -6,22 +6,22 @@
 #include <string.h>
 #include <sys/utsname.h>
 
-#include "cli/commands/check_redis.h"
-#include "cli/client.h"
-#include "api/access.h"
-#include "compile/compile.h"
-#include "reload/guard.h"
-#include "reload/rules_file.h"
-#include "net/advice.h"
-#include "net/cookie_obstacles.h"
-#include "net/default_route.h"
-#include "net/drivers.h"
-#include "kernel/dispatcher.h"
-#include "kernel/extensions.h"
-#include "kernel/hooks/predict.h"
-#include "kernel/pins.h"
 #include "base/realtime.h"
-#include "kernel/maps/targets.h"
+#include "cli/client.h"
+#include "cli/commands/check_redis.h"
+#include "control/api/access.h"
+#include "control/rules/guard.h"
+#include "control/rules/rules_file.h"
+#include "dataplane/compile/compile.h"
+#include "dataplane/dispatcher.h"
+#include "dataplane/extensions.h"
+#include "dataplane/hooks/predict.h"
+#include "dataplane/host/advice.h"
+#include "dataplane/host/cookie_obstacles.h"
+#include "dataplane/host/default_route.h"
+#include "dataplane/host/drivers.h"
+#include "dataplane/maps/targets.h"
+#include "dataplane/pins.h"
 
 struct host {
 	const struct config *config;

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "redis/credentials.h"
-#include "redis/redis.h"
+#include "fleet/redis/credentials.h"
+#include "fleet/redis/redis.h"
 
 /* The loop runs this long at a time, which also outlasts a connection's first backoff. */
 #define POLL_NS (50 * NS_PER_MS)

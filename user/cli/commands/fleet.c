@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/command.h"
-#include "status/hosts.h"
+#include "control/status/hosts.h"
 
 static struct text time_ago(double seconds)
 {

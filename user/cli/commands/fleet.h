@@ -2,7 +2,7 @@
 /* The lines about the fleet that `status` and `explain` print. */
 #pragma once
 
-#include "status/status.h"
+#include "control/status/status.h"
 
 /*
  * Prints a line such as "fleet  local in 3 of 64 shards, 2 hosts, last sync 4s ago". @shards

@@ -8,11 +8,11 @@
 #include <string.h>
 #include <sys/pidfd.h>
 
-#include "attach/pause.h"
 #include "base/log.h"
+#include "control/attach/pause.h"
 #include "daemon/daemon.h"
-#include "kernel/hooks/pinned_link.h"
-#include "kernel/hooks/members.h"
+#include "dataplane/hooks/members.h"
+#include "dataplane/hooks/pinned_link.h"
 
 #define EXIT_PATIENCE_MS 3000
 

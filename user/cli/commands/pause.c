@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* pause and resume. They go through the daemon, for its log, and to the pins if there is none. */
-#include "attach/pause.h"
+#include "control/attach/pause.h"
 
 #include <errno.h>
 #include <syslog.h>

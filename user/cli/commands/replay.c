@@ -8,9 +8,9 @@
 #include "base/log.h"
 #include "cli/capture.h"
 #include "cli/commands/stats.h"
-#include "status/stats.h"
-#include "reload/rules_file.h"
-#include "kernel/counters.h"
+#include "control/rules/rules_file.h"
+#include "control/status/stats.h"
+#include "dataplane/counters.h"
 
 struct replay {
 	struct dataplane *dataplane;

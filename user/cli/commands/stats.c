@@ -9,7 +9,7 @@
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/terminal.h"
-#include "status/stats.h"
+#include "control/status/stats.h"
 
 #define PATIENCE_S 2
 #define FLEET_PATIENCE_S 10

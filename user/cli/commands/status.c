@@ -11,7 +11,7 @@
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/commands/fleet.h"
-#include "status/from_kernel.h"
+#include "control/status/from_kernel.h"
 
 #define PATIENCE_S 2
 

@@ -2,7 +2,7 @@
 /* The part of `status` that `set`, `unset`, `reload` and `rule` print too. */
 #pragma once
 
-#include "status/status.h"
+#include "control/status/status.h"
 
 /* These print a line for each. */
 void render_added_rules(const struct status_added_rules *rules);

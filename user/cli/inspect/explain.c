@@ -7,8 +7,8 @@
 #include "cli/command.h"
 #include "cli/commands/fleet.h"
 #include "cli/terminal.h"
-#include "explain/wording.h"
-#include "prefix/prefix.h"
+#include "config/prefix/prefix.h"
+#include "observe/explain/wording.h"
 
 #define LABEL_WIDTH 10
 

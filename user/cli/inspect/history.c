@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "cli/client.h"
 #include "cli/command.h"
-#include "history/history_result.h"
+#include "observe/history/history_result.h"
 
 #define NO_SOURCE "(unnamed)"
 

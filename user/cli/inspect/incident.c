@@ -12,11 +12,11 @@
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/terminal.h"
-#include "incidents/chart.h"
-#include "incidents/flowspec.h"
-#include "incidents/frames.h"
-#include "incidents/page.h"
-#include "incidents/wording.h"
+#include "observe/incidents/chart.h"
+#include "observe/incidents/flowspec.h"
+#include "observe/incidents/frames.h"
+#include "observe/incidents/page.h"
+#include "observe/incidents/wording.h"
 
 /* The rows of all sections add up to 22 at most, which leaves two for the prompt. */
 #define COLUMNS 80

@@ -7,7 +7,7 @@
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/terminal.h"
-#include "incidents/wording.h"
+#include "observe/incidents/wording.h"
 
 #define POLL_US 200000
 #define LEAST_VECTOR_COLUMNS 16

@@ -7,13 +7,13 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "abi/samples.h"
 #include "base/clock.h"
+#include "base/keywords.h"
 #include "base/log.h"
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/terminal.h"
-#include "base/keywords.h"
-#include "abi/samples.h"
 
 #define POLL_US 100000
 #define TIMEOUT_S 5

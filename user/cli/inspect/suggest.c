@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "cli/capture.h"
 #include "cli/inspect/suggest_floods.h"
-#include "suggest/advice.h"
+#include "observe/limits/advice.h"
 
 #define LISTED_OUTLIERS 1000
 #define PRINTED_OUTLIERS 20

@@ -10,8 +10,8 @@
 #include "base/log.h"
 #include "cli/capture.h"
 #include "cli/client.h"
-#include "floods/report.h"
-#include "suggest/request.h"
+#include "observe/floods/report.h"
+#include "observe/limits/request.h"
 
 #define NOW_SAMPLES 16384
 #define CALM_SAMPLES 65536 /* The harm is measured on these, so there are more. */

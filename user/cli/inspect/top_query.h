@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/paths.h"
-#include "observe/top_measurement.h"
+#include "observe/traffic/top_measurement.h"
 
 struct top_query {
 	struct paths paths;

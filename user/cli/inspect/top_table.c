@@ -8,7 +8,7 @@
 #include <sys/param.h>
 
 #include "base/clock.h"
-#include "observe/rates.h"
+#include "observe/traffic/rates.h"
 
 #define LINE_SIZE 256
 #define RATE_WIDTH 9

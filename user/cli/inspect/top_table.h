@@ -2,7 +2,7 @@
 /* Formats the result of `top` as lines of text, for a pipe or for the live view. */
 #pragma once
 
-#include "observe/top_result.h"
+#include "observe/traffic/top_result.h"
 
 enum line_style {
 	LINE_PLAIN,

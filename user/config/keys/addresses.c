@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "config/schema.h"
-#include "yaml/syntax.h"
+#include "config/yaml/syntax.h"
 
 /*
  * A list that was read already. Keys that name it again, by an alias or by the same files, get the

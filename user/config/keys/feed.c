@@ -2,8 +2,8 @@
 /* Turns each {file: NAME} into a struct feed, and parses that once, however often it is named. */
 #include <string.h>
 
+#include "config/lists/list_file.h"
 #include "config/schema.h"
-#include "lists/list_file.h"
 
 #define MAX_FEEDS 4096 /* keeps the parts of a list within 16 bits */
 #define MAX_FEEDS_OF_ONE_FILE 256

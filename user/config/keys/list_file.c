@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "config/lists/list_file.h"
 #include "config/schema.h"
-#include "lists/list_file.h"
 
 #define MAX_COLUMN 1000
 #define MAX_SKIP_BAD 1000000

@@ -4,10 +4,10 @@
 #include <netinet/tcp.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/memory.h"
 #include "abi/policy.h"
 #include "abi/reasons.h"
+#include "base/clock.h"
+#include "base/memory.h"
 #include "config/algorithm.h"
 #include "config/schema.h"
 

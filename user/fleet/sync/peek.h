@@ -2,7 +2,7 @@
 /* Reads the balance of a shared bucket without changing it. */
 #pragma once
 
-#include "redis/redis.h"
+#include "fleet/redis/redis.h"
 #include "fleet/sync/report.h"
 
 /* @done gets a string reply that holds a struct shared_balance. Returns as redis_call() does. */

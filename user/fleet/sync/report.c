@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "config/prefix/prefix.h"
 #include "limit/fleet_credit.h"
-#include "prefix/prefix.h"
 
 #define MAX_HOSTS 65536.0
 #define MAX_TOKENS 0x1p60

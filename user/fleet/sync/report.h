@@ -7,9 +7,9 @@
 
 #include <stdint.h>
 
-#include "base/clock.h"
-#include "redis/script.h"
 #include "abi/quota.h"
+#include "base/clock.h"
+#include "fleet/redis/script.h"
 
 /* A limit that the fleet shares. Amounts are in the rule's unit, packets or bytes. */
 struct shared_limit {

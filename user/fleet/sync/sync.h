@@ -19,8 +19,8 @@
  */
 #pragma once
 
-#include "fleet/sync/report.h"
 #include "config/fleet_config.h"
+#include "fleet/sync/report.h"
 
 #define SYNC_MAX_TRACKED 131072
 

@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: MIT
+#include "config/lists/entries.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <string.h>
+
+#include "base/keywords.h"
+
+#define IPV4_DOTS 3
+#define IPV6_COLONS 7
+#define SHORTEST_NETMASK 8
+
+static bool is_in_word(char character)
+{
+	return isalnum((unsigned char)character) || character & 0x80 || character == '.' ||
+	       character == ':' || character == '/' || character == '-' || character == '_' ||
+	       character == '%' || character == '*';
+}
+
+static bool is_in_address(char character)
+{
+	return isxdigit((unsigned char)character) || character == '.' || character == ':';
+}
+
+static const char *skip_while(const char *at, const char *end, bool (*fits)(char))
+{
+	while (at < end && fits(*at))
+		at++;
+	return at;
+}
+
+static bool is_in_ipv4(char character)
+{
+	return isdigit((unsigned char)character) || character == '.';
+}
+
+static bool is_in_name(char character)
+{
+	return character != ':' && is_in_word(character);
+}
+
+static bool is_space(char character)
+{
+	return character == ' ' || character == '\t';
+}
+
+static size_t count_of(const char *at, const char *end, char character)
+{
+	size_t count = 0;
+
+	for (; at < end; at++)
+		count += *at == character;
+	return count;
+}
+
+/*
+ * Returns the end of what has the shape of an address at @at, or @at itself. Dates, times and
+ * versions have the characters of an address, but not its shape.
+ */
+static const char *skip_address(const char *at, const char *end)
+{
+	const char *stop = skip_while(at, end, is_in_ipv4);
+
+	if (count_of(at, stop, '.') >= IPV4_DOTS && *at != '.')
+		return stop;
+	stop = skip_while(at, end, is_in_address);
+	return memmem(at, stop - at, "::", 2) || count_of(at, stop, ':') >= IPV6_COLONS ? stop : at;
+}
+
+/* Returns where the text after a name and its colon starts, as in "sshd:192.0.2.1"; or NULL. */
+static const char *skip_name(const char *at, const char *end)
+{
+	const char *colon = skip_while(at, end, is_in_name);
+
+	if (colon + 1 >= end || *colon != ':' || colon[1] == ':')
+		return NULL;
+
+	/* A group of an IPv6 address is no name, even if it is mistyped. */
+	const bool is_group =
+		isdigit((unsigned char)*at) || skip_while(at, colon, is_in_address) == colon;
+	const char *digits_end = skip_while(colon + 1, end, is_in_ipv4);
+
+	return !is_group || count_of(colon + 1, digits_end, '.') >= IPV4_DOTS ? colon + 1 : NULL;
+}
+
+/* Returns the end of the length, netmask or last address that follows @at; or @at itself. */
+static const char *skip_second_part(const char *at, const char *end)
+{
+	/* hosts.deny writes [2001:db8::]/32. */
+	const char *sign = skip_while(at + (at < end && *at == ']'), end, is_space);
+
+	if (sign == end || (*sign != '/' && *sign != '-'))
+		return at;
+
+	const char *part = skip_while(sign + 1, end, is_space), *stop = skip_address(part, end);
+
+	if (stop == part && *sign == '/')
+		stop = skip_while(part, end, is_in_ipv4);
+	return stop > part ? stop : at;
+}
+
+int netmask_length(const struct range *mask)
+{
+	const uint32_t bits = mask->first, host_bits = bits >> 31 ? ~bits : bits;
+	const int length = 32 - __builtin_popcount(host_bits);
+
+	if (mask->family != HG_IPV4 || !bits || (host_bits & (host_bits + 1)))
+		return -1;
+	return length >= SHORTEST_NETMASK ? length : -1;
+}
+
+bool widen_to_prefix(struct range *address, uint64_t length)
+{
+	const struct prefix host = { address->first, address->family,
+				     address->family == HG_IPV4 ? 32 : 128 };
+
+	if (!length || length > host.length)
+		return false;
+
+	const struct prefix network = prefix_shorten(&host, length);
+
+	if (network.address != address->first)
+		return false;
+	address->last = prefix_range(&network).last;
+	return true;
+}
+
+/* Parses @text as the rules file would, but for a netmask after the slash. */
+static int parse(struct slice text, struct range *out, struct error *err)
+{
+	struct text copy = slice_text(text);
+	char *slash = strchr(copy.s, '/');
+	struct range mask;
+
+	if (slash && slash[-1] == ']')
+		slash[-1] = ' ';
+	if (slash && strchr(slash, '.') && !range_parse(slash + 1, &mask, err) &&
+	    netmask_length(&mask) >= 0)
+		copy = text_format("%.*s/%d", (int)(slash - copy.s), copy.s, netmask_length(&mask));
+	return range_parse(copy.s, out, err);
+}
+
+int entries_fail(struct slice text, struct error *err)
+{
+	struct range unused;
+
+	return parse(text, &unused, err) ?:
+		       fail(err, EINVAL, "%s is not an address", quoted(slice_text(text).s).s);
+}
+
+bool entries_take(struct slice *rest, struct entry *out, struct slice *near_miss)
+{
+	const char *const start = rest->start, *const end = rest->end;
+	struct error unused;
+
+	while (rest->start < end) {
+		const char *at = rest->start;
+
+		if (!is_in_word(*at)) {
+			rest->start++;
+			continue;
+		}
+
+		/* A proxy is written as a URL, whose path is no length. */
+		const bool is_host =
+			at > start && at[-1] == ':' && end - at > 2 && !strncmp(at, "//", 2);
+
+		at += is_host ? 2 : 0;
+
+		const char *address_end = skip_address(at, end);
+
+		if (address_end == at) {
+			rest->start = skip_name(at, end) ?: skip_while(at, end, is_in_word);
+			continue;
+		}
+
+		const char *stop = is_host ? address_end : skip_second_part(address_end, end);
+		const bool is_whole = stop == end || !is_in_word(*stop) || *stop == ':' ||
+				      (is_host && *stop == '/');
+
+		*out = (struct entry){ .text = { at, stop }, .is_lone = stop == address_end };
+		if (!is_whole)
+			out->text.end = skip_while(stop, end, is_in_word);
+		rest->start = out->text.end;
+		if (!is_whole &&
+		    slice_skip(out->text, "0123456789abcdefABCDEF.:/-* ") < rest->start) {
+			*near_miss = out->text;
+			continue;
+		}
+		/* Between other words, two colons are punctuation. */
+		if (stop - at == 2 && at > start + 1)
+			continue;
+		out->is_malformed = !is_whole || parse(out->text, &out->range, &unused);
+		return true;
+	}
+	return false;
+}

@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: MIT
+#include "config/lists/fields.h"
+
+#include <string.h>
+
+#include "base/keywords.h"
+
+const char *slice_find(struct slice text, char character)
+{
+	const char *found = memchr(text.start, character, text.end - text.start);
+
+	while (found) {
+		const char *open = memchr(text.start, '"', found - text.start);
+		const char *close = open ? memchr(open + 1, '"', text.end - open - 1) : NULL;
+
+		/* A lone quote is plain text, because publishers cut long names short. */
+		if (!close)
+			return found;
+		text.start = close + 1;
+		if (found < close)
+			found = memchr(text.start, character, text.end - text.start);
+	}
+	return text.end;
+}
+
+const char *slice_skip(struct slice text, const char *characters)
+{
+	while (text.start < text.end && strchr(characters, *text.start))
+		text.start++;
+	return text.start;
+}
+
+struct slice slice_trim(struct slice text)
+{
+	static const char padding[] = " \t\"'";
+
+	text.start = slice_skip(text, padding);
+	while (text.end > text.start && strchr(padding, text.end[-1]))
+		text.end--;
+	return text;
+}
+
+struct text slice_text(struct slice text)
+{
+	struct text copy;
+
+	copy_trimmed(text.start, text.end - text.start, &copy);
+	return copy;
+}
+
+char fields_separator(struct slice line)
+{
+	for (const char *separator = TABLE_SEPARATORS; *separator; separator++)
+		if (slice_find(line, *separator) < line.end)
+			return *separator;
+	return BLANK_SEPARATOR;
+}
+
+struct slice fields_take(struct slice *rest, char separator)
+{
+	const struct slice field = { rest->start, slice_find(*rest, separator) };
+
+	rest->start = field.end < rest->end ? field.end + 1 : NULL;
+	if (rest->start && separator == BLANK_SEPARATOR)
+		rest->start = slice_skip(*rest, " \t");
+	return slice_trim(field);
+}
+
+uint32_t fields_column_at(struct slice line, char separator, const char *place)
+{
+	uint32_t column = 0;
+
+	for (; line.start && line.start <= place; column++)
+		fields_take(&line, separator);
+	return column;
+}

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: MIT
+#include "dataplane/maps/protect.h"
+
+#include <bpf/bpf.h>
+#include <netinet/in.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "base/clock.h"
+#include "dataplane/pins.h"
+
+/* A watch is current if it was written this lately. */
+#define CURRENT_EPOCHS 2
+
+#define BUSY_FLOORS 2
+
+const char *service_state_text(enum service_state state)
+{
+	static const char *const texts[] = { "shedding", "backed-off", "busy" };
+
+	return texts[state];
+}
+
+static struct text budget_name(uint32_t id)
+{
+	static const char *const shared[] = { "tcp/other", "udp/other", "ip/other",
+					      "tcp/stray", "fragments", "retries" };
+
+	if (id >= HG_BUDGET_IDLE_TCP)
+		return text_format("%s", shared[MIN(id, HG_BUDGETS - 1) - HG_BUDGET_IDLE_TCP]);
+	if (id == HG_BUDGET_PROTOCOL + IPPROTO_ICMP)
+		return text_format("icmp");
+	return text_format("%s/%u",
+			   id >= HG_BUDGET_PROTOCOL ? "ip" :
+			   id >= HG_BUDGET_UDP	    ? "udp" :
+						      "tcp",
+			   id % HG_BUDGET_UDP);
+}
+
+/* The current epoch is not over, so its count can only be too low. */
+static uint64_t rate_per_s(const struct hg_watch *watch, enum hg_tally kind)
+{
+	return MAX(watch->counts[kind], watch->last_counts[kind]) * NS_PER_S >> HG_EPOCH_SHIFT;
+}
+
+static int by_refusals(const void *a, const void *b)
+{
+	const struct watched_service *one = a, *other = b;
+	const uint64_t first[] = { one->refused_per_s, other->refused_per_s };
+
+	if (first[0] != first[1])
+		return first[0] < first[1] ? 1 : -1;
+	return (one->passed_per_s < other->passed_per_s) -
+	       (one->passed_per_s > other->passed_per_s);
+}
+
+static void add_service(struct watched_services *services, const struct hg_watch *watch,
+			uint32_t floor_per_s)
+{
+	const uint32_t epoch = monotonic_ns() >> HG_EPOCH_SHIFT;
+	const bool refuses = hg_is_within_epochs(watch->refused_epoch, epoch, CURRENT_EPOCHS);
+	const bool backs_off = hg_backs_off(watch, epoch);
+	const uint64_t passed_per_s = rate_per_s(watch, HG_TALLY_PASSED);
+
+	if (!hg_is_within_epochs(watch->epoch, epoch, CURRENT_EPOCHS) ||
+	    (!refuses && !backs_off && passed_per_s < (uint64_t)BUSY_FLOORS * floor_per_s))
+		return;
+	*array_append(services->items, services->count) = (struct watched_service){
+		.name = budget_name(watch->budget_id),
+		.state = backs_off ? SERVICE_BACKED_OFF :
+			 refuses   ? SERVICE_SHEDDING :
+				     SERVICE_BUSY,
+		.refused_per_s = rate_per_s(watch, HG_TALLY_REFUSED),
+		.passed_per_s = passed_per_s,
+	};
+}
+
+struct watched_services protect_services(const struct dataplane *dataplane)
+{
+	const struct hg_policy *policy = dataplane_policy(dataplane);
+	const int held = dataplane->optional_tables[HG_OPTIONAL_PROTECT];
+	struct watched_services services = { 0 };
+
+	if (!policy->protect)
+		return services;
+
+	CLEANUP(close)
+	int pinned = held < 0 ? bpf_obj_get(pin_of_map(dataplane->pin_dir, "protect").s) : -1;
+	struct hg_protect *state = map_memory(held < 0 ? pinned : held, sizeof(*state), 1);
+
+	for (size_t i = 0; state && i < HG_WATCHES; i++) {
+		const struct hg_watch watch = state->watches[i];
+
+		add_service(&services, &watch, policy->floor_per_s);
+	}
+	map_memory_release(state, sizeof(*state));
+	if (services.count)
+		qsort(services.items, services.count, sizeof(*services.items), by_refusals);
+	return services;
+}
+
+void protect_set_own_addresses(const struct dataplane *dataplane, const struct neighbourhood *near)
+{
+	struct hg_protect *state =
+		map_memory(dataplane->optional_tables[HG_OPTIONAL_PROTECT], sizeof(*state), 1);
+	uint64_t digests[HG_OWN_ADDRESS_SLOTS] = { 0 };
+
+	for (size_t i = 0; i < near->count; i++) {
+		const struct prefix *prefix = &near->entries[i].prefix;
+		union hg_address address = { 0 };
+
+		prefix_to_bytes(prefix, &address);
+
+		const uint64_t digest =
+			hg_source_hash(&dataplane->globals->seed, 0, prefix->family, &address);
+
+		if (near->entries[i].kind == OWN_ADDRESS)
+			digests[digest % HG_OWN_ADDRESS_SLOTS] = digest;
+	}
+	if (state)
+		memcpy(state->own_addresses, digests, sizeof(digests));
+	map_memory_release(state, sizeof(*state));
+}

@@ -1,0 +1,321 @@
+// SPDX-License-Identifier: MIT
+#include "fleet/entries/send.h"
+
+#include <sys/param.h>
+
+#include "base/memory.h"
+#include "fleet/entries/apply.h"
+#include "fleet/entries/owners.h"
+
+/*
+ * A change is kept at least this long, so that it overrides an older entry which Redis has lost and
+ * another host has yet to send again.
+ */
+#define MIN_KEEP_MS (3600 * INT64_C(1000))
+
+/* A command waits this long for a local fault, such as a locked store, to clear. */
+#define LOCAL_PATIENCE_NS (5 * NS_PER_S)
+
+/* One exchange searches at most this many batches of the mirror for entries to refill. */
+#define SEARCH_BATCHES 8
+
+void control_publish(struct control *control, const struct change_list *changes)
+{
+	struct publication *publication = xcalloc(1, sizeof(*publication));
+
+	publication->changes = *changes;
+	TAILQ_INSERT_TAIL(&control->publications, publication, queue);
+	control->exchange_due_ns = 0;
+	if (!control->busy)
+		control->hooks.wake(control->hooks.context, 0);
+}
+
+static void answer_caller(struct publication *publication, const char *problem)
+{
+	struct change_list *changes = &publication->changes;
+
+	if (changes->done)
+		take_pointer(changes->done)(changes->context, publication->changed, problem);
+}
+
+static void release(struct control *control, struct publication *publication, bool unfinished)
+{
+	TAILQ_REMOVE(&control->publications, publication, queue);
+	if (publication->changes.release)
+		publication->changes.release(publication->changes.context, unfinished);
+	free(publication);
+}
+
+static void finish(struct control *control, struct publication *publication, const char *problem)
+{
+	struct error err = { "" };
+
+	if (problem)
+		error_set(&err, "%s; %s", problem,
+			  publication->started ?
+				  "the change may have reached the fleet, and is safe to repeat" :
+				  "nothing was changed");
+	else if (*publication->local_problem.text)
+		error_set(&err, "Redis has the change, but this host must keep trying: %s",
+			  publication->local_problem.text);
+	answer_caller(publication, *err.text ? err.text : NULL);
+	release(control, publication, false);
+}
+
+void control_fail_publications(struct control *control, const char *problem, uint64_t patience_ns)
+{
+	struct error err;
+
+	error_set(&err,
+		  "%s; the fleet may have a part, and this host will send the rest when it can",
+		  problem);
+	for (struct publication *next, *publication = TAILQ_FIRST(&control->publications);
+	     publication; publication = next) {
+		next = TAILQ_NEXT(publication, queue);
+		if (!publication->changes.done ||
+		    (publication->last_taken_ns &&
+		     control_now_ns(control) - publication->last_taken_ns < patience_ns))
+			continue;
+		if (publication->started && publication->changes.issued_us)
+			answer_caller(publication, err.text);
+		else
+			finish(control, publication, problem);
+	}
+}
+
+void control_stop_publications(struct control *control)
+{
+	control_fail_publications(control, "the daemon is stopping", 0);
+	for (struct publication *next, *publication = TAILQ_FIRST(&control->publications);
+	     publication; publication = next) {
+		next = TAILQ_NEXT(publication, queue);
+		release(control, publication, true);
+	}
+}
+
+bool control_has_changes_to_send(const struct control *control)
+{
+	const struct publication *publication;
+
+	TAILQ_FOREACH(publication, &control->publications, queue)
+		if (publication->taken < publication->changes.count ||
+		    !*publication->local_problem.text)
+			return true;
+	return control->to_derive.count;
+}
+
+/* If they do not all fit, the echo of those that were sent brings the name back. */
+static bool choose_derived(struct control *control, struct outgoing *outgoing)
+{
+	const size_t room = control->batch_size;
+	char name[ENTRY_NAME_SIZE];
+
+	for (size_t tried = 0; tried < 2 * room && outgoing->count < room &&
+			       name_queue_take(&control->to_derive, name, sizeof(name));
+	     tried++)
+		outgoing->count +=
+			owners_derive(control->mirror, name, control_mirror_ms(control),
+				      &outgoing->entries[outgoing->count], room - outgoing->count);
+	return outgoing->count;
+}
+
+/*
+ * Returns whether Redis lost its data so recently that other hosts may still be refilling it. A
+ * generation's name is the time at which it began, in microseconds.
+ */
+static bool may_miss_entries(const struct control *control)
+{
+	const int64_t began_us = strtoll(control->position.generation.s, NULL, 10);
+
+	return began_us > control->last_answer.redis_us - 1000 * MIN_KEEP_MS;
+}
+
+static void entry_from_change(struct control *control, const struct entry_change *change,
+			      struct entry *out)
+{
+	const int64_t now_ms = control_mirror_ms(control);
+
+	mirror_find(control->mirror, change->name, out);
+	/* Redis compares the ends itself, unless it may have lost this entry. Then it is sent
+	 * again. */
+	if (change->only_extends && !out->confirmed && out->expires_ms > now_ms + change->lasts_ms)
+		return;
+	out->only_extends = change->only_extends;
+	out->version = -MAX(out->version, owners_version_floor(control->mirror, change->name));
+	out->expires_ms = now_ms + change->lasts_ms;
+	if (!change->lasts_ms || may_miss_entries(control))
+		out->keep_ms = MAX(out->keep_ms, now_ms + MIN_KEEP_MS);
+	memcpy(out->name, change->name, sizeof(out->name));
+
+	/* A leading space keeps an operator's text from being taken for a reserved one. */
+	const int indent = strstr(change->text, ENTRY_RESERVED_TEXT) == change->text;
+
+	snprintf(out->text, sizeof(out->text), "%*s%.*s", indent, "", ENTRY_TEXT_SIZE - 1 - indent,
+		 change->lasts_ms ? change->text : ENTRY_LIFTED_TEXT);
+}
+
+/* A long command takes effect as of its beginning, however late a part of it is sent. */
+static void backdate(const struct control *control, int64_t issued_us, struct entry *entry)
+{
+	const uint64_t since_answer_ns = control_now_ns(control) - control->last_answer.received_ns;
+	const int64_t redis_us =
+		control->last_answer.redis_us + (int64_t)(since_answer_ns / NS_PER_US);
+
+	entry->version = issued_us;
+	entry->expires_ms -= MAX(redis_us - issued_us, 0) / 1000;
+	entry->keep_ms = MAX(entry->keep_ms, entry->expires_ms);
+}
+
+static bool choose_changes(struct control *control, struct outgoing *outgoing)
+{
+	struct publication *publication;
+
+	TAILQ_FOREACH(publication, &control->publications, queue)
+		if (publication->taken < publication->changes.count)
+			break;
+	if (!publication)
+		return false;
+	outgoing->publication = publication;
+	outgoing->count = MIN(publication->changes.count - publication->taken, CONTROL_BATCH);
+	/*
+	 * A long list cannot be given up once it has begun, so first send an empty batch to see
+	 * that Redis answers, and to learn its time.
+	 */
+	if (publication->changes.begin)
+		outgoing->count = 0;
+	for (size_t i = 0; i < outgoing->count; i++) {
+		struct entry_change change = { 0 };
+
+		publication->changes.get(publication->changes.context, publication->taken + i,
+					 &change);
+		entry_from_change(control, &change, &outgoing->entries[i]);
+		if (publication->changes.issued_us)
+			backdate(control, publication->changes.issued_us, &outgoing->entries[i]);
+	}
+	return true;
+}
+
+/*
+ * Chooses the next unconfirmed entries of the mirror. One that has ended is not sent, but is
+ * applied once more: after a start with the wall clock set back, the daemon's store may have
+ * revived it.
+ */
+static bool choose_refill(struct control *control, struct outgoing *outgoing)
+{
+	const size_t room = control->batch_size;
+	const int64_t now_ms = control_mirror_ms(control);
+	struct refill *refill = &outgoing->refill;
+	size_t ended = 0;
+
+	/* Read the log first: what another host has refilled need not be sent again. */
+	if (control->unread || !control->refill.passes_left)
+		return false;
+
+	CLEANUP(free) struct entry *rows = xreallocarray(NULL, room, sizeof(*rows));
+
+	*refill = control->refill;
+	for (int batch = 0;
+	     batch < SEARCH_BATCHES && refill->passes_left && !outgoing->count && !ended; batch++) {
+		const size_t count = mirror_scan(control->mirror, refill->after, NULL, rows, room);
+
+		snprintf(refill->after, sizeof(refill->after), "%s",
+			 count == room ? rows[count - 1].name : "");
+		refill->passes_left -= count < room;
+		for (size_t i = 0; i < count; i++) {
+			rows[i].seen_before = true;
+			if (!rows[i].confirmed && rows[i].keep_ms > now_ms)
+				outgoing->entries[outgoing->count++] = rows[i];
+			else if (!rows[i].confirmed)
+				rows[ended++] = rows[i];
+		}
+	}
+	control_apply(control, rows, ended);
+	return true;
+}
+
+void control_choose_outgoing(struct control *control)
+{
+	struct outgoing *outgoing = &control->outgoing;
+
+	*outgoing = (struct outgoing){ .kind = SENDS_NOTHING };
+	/* The mirror's clock is not set until Redis has answered once. */
+	if (!mirror_clock(control->mirror)->is_set ||
+	    !(control_has_changes_to_send(control) || control->refill.passes_left))
+		return;
+	outgoing->entries = xcalloc(CONTROL_BATCH, sizeof(*outgoing->entries));
+	if (choose_derived(control, outgoing))
+		outgoing->kind = SENDS_DERIVED;
+	else if (choose_changes(control, outgoing))
+		outgoing->kind = SENDS_CHANGES;
+	else if (choose_refill(control, outgoing))
+		outgoing->kind = SENDS_REFILL;
+}
+
+void control_outgoing_failed(struct control *control)
+{
+	struct outgoing *outgoing = &control->outgoing;
+	char name[ENTRY_NAME_SIZE];
+
+	for (size_t i = 0; outgoing->kind == SENDS_DERIVED && i < outgoing->count; i++)
+		if (owners_need_deriving(control->mirror, &outgoing->entries[i], name))
+			name_queue_add(&control->to_derive, name, NULL);
+	free(take_pointer(outgoing->entries));
+}
+
+static void note_batch_taken(struct control *control, struct publication *publication,
+			     const struct control_answer *answer, const char *local_problem)
+{
+	struct change_list *changes = &publication->changes;
+	struct error err;
+
+	/* Only one exchange runs at a time, so this time is later than all that was sent before. */
+	if (changes->begin) {
+		changes->issued_us = answer->redis_us;
+		if (take_pointer(changes->begin)(changes->context, changes->issued_us, &err)) {
+			answer_caller(publication, err.text);
+			return release(control, publication, false);
+		}
+	}
+	publication->taken += control->outgoing.count;
+	publication->changed += answer->changed;
+	publication->last_taken_ns = control_now_ns(control);
+	if (local_problem)
+		error_set(&publication->local_problem, "%s", local_problem);
+	/* Commands take turns, so that one ban need not wait for a million. */
+	TAILQ_REMOVE(&control->publications, publication, queue);
+	TAILQ_INSERT_TAIL(&control->publications, publication, queue);
+	if (answer->refused)
+		finish(control, publication, "the fleet's list is full: lift some entries");
+}
+
+void control_outgoing_taken(struct control *control, const struct control_answer *answer,
+			    const char *local_problem)
+{
+	struct outgoing *outgoing = &control->outgoing;
+
+	if (outgoing->kind == SENDS_CHANGES)
+		note_batch_taken(control, outgoing->publication, answer, local_problem);
+	if (outgoing->kind == SENDS_REFILL)
+		control->refill = outgoing->refill;
+	free(take_pointer(outgoing->entries));
+
+	/*
+	 * Finish the commands whose changes are all taken. One that needs derived entries waits for
+	 * the next exchange, which sends them.
+	 */
+	for (struct publication *next, *publication = TAILQ_FIRST(&control->publications);
+	     publication; publication = next) {
+		next = TAILQ_NEXT(publication, queue);
+		if (publication->taken < publication->changes.count)
+			continue;
+		if (outgoing->kind == SENDS_DERIVED && local_problem)
+			error_set(&publication->local_problem, "%s", local_problem);
+		if (!control->unapplied.count && mirror_is_stored(control->mirror))
+			*publication->local_problem.text = '\0';
+		if (*publication->local_problem.text &&
+		    control_now_ns(control) - publication->last_taken_ns < LOCAL_PATIENCE_NS)
+			continue;
+		if (!control->to_derive.count || outgoing->publication != publication)
+			finish(control, publication, NULL);
+	}
+}

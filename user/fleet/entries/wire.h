@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: MIT */
+/* Encodes the arguments of control.lua, and decodes its answer, of which nothing is trusted. */
+#pragma once
+
+#include "control/bans/fleet_entry.h"
+#include "fleet/redis/redis.h"
+
+/* The most entries that one exchange sends, and the most that it reads. */
+#define CONTROL_BATCH 500
+
+/* How far a host has read Redis's log of changes. */
+struct log_position {
+	struct text generation; /* it changes when Redis has lost entries */
+	long long head;		/* the end of the log */
+	long long cursor;	/* changes after this one are still to be read */
+	long long backlog;	/* so are those up to this one, which are read newest first */
+};
+
+struct control_request {
+	const struct fleet_config *config;
+	struct text digest;
+	uint64_t instance; /* tells this daemon from others with the same host name */
+	const struct log_position *position;
+	size_t page_size;
+	/* one whose version is 0 or less is a new change, see control.lua. */
+	const struct entry *entries;
+	size_t count;
+	int64_t now_ms;
+};
+
+struct control_answer {
+	struct log_position position;
+	uint64_t unread;
+	int64_t redis_us;
+	uint32_t hosts;
+	bool namesake; /* the last exchange under this host's name was another daemon's */
+	size_t changed, refused;
+};
+
+/* Both return what redis_call() does. */
+int control_wire_send(struct redis *redis, const struct control_request *request, redis_done *done,
+		      void *context);
+int control_wire_list_hosts(struct redis *redis, const struct fleet_config *config,
+			    redis_done *done, void *context);
+
+/* Decodes the fixed part of @reply. Returns false if the script cannot have made it. */
+bool control_wire_read(const redisReply *reply, struct control_answer *out);
+
+/*
+ * Returns the valid entries in a @reply that control_wire_read() accepted. The caller frees them.
+ */
+struct entry *control_wire_entries(const redisReply *reply, int64_t now_ms, size_t *count);

@@ -1,8 +1,0 @@
-/* SPDX-License-Identifier: MIT */
-/* Lists this host's own connections. */
-#pragma once
-
-#include "net/conntrack.h"
-
-/* Visits every established TCP socket of this network namespace. */
-void sockets_visit_open(flow_visitor *visit, void *context);
