@@ -173,13 +173,10 @@ VERIFIED_ALONE int charge_directly(struct cpu_state *cpu, struct hg_counters *co
 
 	struct charge_args *args = &cpu->args;
 	const struct hg_rule *rule = current_rule(args);
-	const bool is_batched = rule->flags & HG_RULE_BATCHED;
 
 	set_cost(args, rule, rule->tiers);
-	if (is_batched && copy_refuses_this_tick(batch_of(cpu), args))
-		return LIMITED;
 
-	const enum outcome outcome = charge_or_lease(cpu, current_rule(args), counters);
+	const enum outcome outcome = charge_or_lease(cpu, rule, counters);
 
 	if (current_rule(args)->flags & HG_RULE_BATCHED)
 		count_unbatched(batch_of(cpu), current_rule(args)->tiers, args);
