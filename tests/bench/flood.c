@@ -31,6 +31,8 @@
 #define PACED_BATCH 40	/* leaves room in the ring for other traffic */
 #define MAX_SENDERS 2
 #define MAX_FRAME 1280
+#define SEND_BUFFER_BYTES (4 << 20) /* A sender that blocked would let the receiver run untimed. \
+				     */
 #define VLAN_TAG_BYTES 4
 #define GRE_TUNNEL_BYTES 24
 
@@ -110,7 +112,8 @@ static void write_frame(uint8_t *frame, const struct flood *flood, uint32_t pack
 
 	memcpy(frame + SOURCE_AT, &(uint32_t){ htonl(source) }, sizeof(source));
 	if (tcp || protocol == IPPROTO_UDP)
-		add_to_checksum(transport + (tcp ? TCP_CHECKSUM_OFFSET : UDP_CHECKSUM_OFFSET), source);
+		add_to_checksum(transport + (tcp ? TCP_CHECKSUM_OFFSET : UDP_CHECKSUM_OFFSET),
+				source);
 	else if (protocol == IPPROTO_ICMPV6)
 		add_to_checksum(transport + ICMP_CHECKSUM_OFFSET, source);
 	/* Repeats of one SYN would cost the host far less than new connections do. */
@@ -129,6 +132,7 @@ static int open_socket(const char *interface)
 	int fd = socket(AF_PACKET, SOCK_RAW, 0);
 
 	if (fd < 0 || !address.sll_ifindex || bind(fd, (void *)&address, sizeof(address)) ||
+	    setsockopt(fd, SOL_SOCKET, SO_SNDBUFFORCE, &(int){ SEND_BUFFER_BYTES }, sizeof(int)) ||
 	    setsockopt(fd, SOL_PACKET, PACKET_QDISC_BYPASS, &(int){ 1 }, sizeof(int)))
 		err(1, "opening %s", interface);
 	return fd;

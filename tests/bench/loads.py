@@ -92,7 +92,7 @@ def _for_another_station(frame: bytes) -> bytes:
 
 SOURCES = {"1": 1, "1k": 1_000, "100k": 100_000, "new": 0}
 VECTORS: dict[str, Callable[[str], bytes]] = {
-    "syn": partial(packets.tcp, tcp_options=connections.SYN_OPTIONS),
+    "syn": partial(packets.tcp, source_port=0, tcp_options=connections.SYN_OPTIONS),
     "ack": partial(packets.tcp, flags=packets.ACK, acknowledged=1),
     "rst": partial(packets.tcp, flags=packets.RST),
     "udp": partial(packets.udp, port=FLOOD_PORT, payload=bytes(18)),
@@ -114,7 +114,7 @@ EDGE_FLOODS = """
     gateway/syn/ipv4/new-full       gateway/rst/ipv6/1
     web-edge-0.2/ack/ipv4/1         web-edge-0.2/ack/ipv4/new      web-edge-0.2/rst/ipv6/1k-vlan
     web-edge-0.2/udp/ipv4/100k      web-edge-0.2/dns/ipv6/new-full web-edge-0.2/quic/ipv4/new
-    web-edge-0.2/icmp/ipv4/1k       web-edge-0.2/fragment/ipv6/100k
+    web-edge-0.2/icmp/ipv4/new      web-edge-0.2/fragment/ipv6/100k
 """.split()
 
 
