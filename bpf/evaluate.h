@@ -200,7 +200,7 @@ HG_INLINE enum outcome evaluate(struct xdp_md *ctx, struct cpu_state *cpu,
 			return outcome_of_always(rule);
 	}
 	if (!is_plain_charge(packet, rule))
-		return charge_any_rule(cpu, position, counters);
+		return NOT_PLAIN;
 	set_source(&cpu->args, packet, rule, position, 0);
 	in_memory(cpu);
 	if (likely(drop_cache_refuses(&cpu->args, rule, rule->tiers, cpu->tick)))
@@ -210,23 +210,29 @@ HG_INLINE enum outcome evaluate(struct xdp_md *ctx, struct cpu_state *cpu,
 	return charge_directly(cpu, counters);
 }
 
+VERIFIED_ALONE int evaluate_later_rule(struct xdp_md *ctx, struct cpu_state *cpu, __u32 position,
+				       struct hg_counters *counters)
+{
+	if (!cpu || !counters)
+		return UNTRACKED;
+	return evaluate(ctx, cpu, rule_at(policy_at(cpu->packet.policy), position), position,
+			counters);
+}
+
 /* Applies the rule at @position, and updates the CPU's decision. Returns whether that is final. */
 HG_INLINE bool apply_rule(struct xdp_md *ctx, struct cpu_state *cpu, __u32 position,
-			  struct hg_counters *counters)
+			  struct hg_counters *counters, bool is_inlined)
 {
 	const struct hg_rule *rule = rule_at(policy_at(cpu->packet.policy), position);
-	const enum outcome outcome = evaluate(ctx, cpu, rule, position, counters);
+	enum outcome outcome = is_inlined ? evaluate(ctx, cpu, rule, position, counters) :
+					    evaluate_later_rule(ctx, cpu, position, counters);
 
+	if (unlikely(outcome == NOT_PLAIN))
+		outcome = charge_any_rule(cpu, position, counters);
 	if (likely(outcome != BANNED))
 		return note_outcome(&cpu->decision, rule, position, outcome, counters);
 	cpu->decision = decision_for(HG_REASON_BAN);
 	return true;
-}
-
-VERIFIED_ALONE int apply_later_rule(struct xdp_md *ctx, struct cpu_state *cpu, __u32 position,
-				    struct hg_counters *counters)
-{
-	return !cpu || !counters || apply_rule(ctx, cpu, position, counters);
 }
 
 /* Linux 6.1 verifies each round of a loop anew, so only a packet's first rules save the call. */
@@ -241,12 +247,28 @@ HG_INLINE void apply_each(struct xdp_md *ctx, struct cpu_state *cpu, __u64 rules
 #pragma unroll
 	for (int i = 0; i < INLINED_RULES; i++, rules &= rules - 1) {
 		in_memory(cpu);
-		if (!rules || apply_rule(ctx, cpu, first_rule(rules), counters))
+		if (!rules || apply_rule(ctx, cpu, first_rule(rules), counters, true))
 			return;
 	}
 	for (int i = INLINED_RULES; i < HG_MAX_RULES && rules; i++, rules &= rules - 1)
-		if (apply_later_rule(ctx, cpu, first_rule(rules), counters))
+		if (apply_rule(ctx, cpu, first_rule(rules), counters, false))
 			return;
+}
+
+/*
+ * A packet counts as seen even if an earlier rule refuses it. And if it is likely to reach
+ * `protect`, its buckets are best fetched together with what that reads.
+ */
+HG_INLINE bool needs_early_survey(struct cpu_state *cpu, __u64 rules)
+{
+	struct packet *packet = &cpu->packet;
+	const struct hg_policy *policy = policy_at(packet->policy);
+	const __u64 is_asked = (rules & policy->rules_to_survey) | cpu->last_met_protect;
+
+	if (likely(!(is_asked | policy->rules_sparing_seen)) || packet->follows_first)
+		return false;
+	packet->counts_as_seen = may_count_as_seen(policy, &packet->headers);
+	return is_asked || packet->counts_as_seen;
 }
 
 HG_INLINE struct decision apply_rules(struct xdp_md *ctx, struct cpu_state *cpu,
@@ -265,22 +287,15 @@ HG_INLINE struct decision apply_rules(struct xdp_md *ctx, struct cpu_state *cpu,
 		rules = joined_rules;
 	}
 
-	/* A packet counts as seen even if an earlier rule refuses it. */
-	const struct hg_policy *policy = policy_at(packet->policy);
-
-	if (unlikely(policy->rules_sparing_seen | (rules & policy->rules_to_survey)) &&
-	    !packet->follows_first) {
-		packet->counts_as_seen = may_count_as_seen(policy, headers);
-		if (packet->counts_as_seen || (rules & policy->rules_to_survey))
-			survey(ctx, cpu, rules);
-	}
-
+	if (needs_early_survey(cpu, rules))
+		survey(ctx, cpu, rules);
 	apply_each(ctx, cpu, rules, counters);
 	in_memory(cpu);
 
 	struct decision decision = cpu->decision;
 
-	if (is_left_to_protect(packet, decision)) {
+	cpu->last_met_protect = is_left_to_protect(packet, decision);
+	if (cpu->last_met_protect) {
 		if (!packet->is_surveyed)
 			survey(ctx, cpu, 0);
 		decision = protect(ctx, packet, decision);

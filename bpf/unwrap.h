@@ -31,9 +31,11 @@ HG_INLINE int tunnel_of(const struct packet *packet)
 }
 
 /* Replaces the outer @headers. Returns false if the packet at *@inner is not plain. */
-HG_INLINE bool open_tunnel(struct xdp_md *ctx, struct hg_headers *headers, __u32 type,
-			   struct hg_layer *inner)
+VERIFIED_ALONE int open_tunnel(struct xdp_md *ctx, struct hg_headers *headers, __u32 type,
+			       struct hg_layer *inner)
 {
+	if (!headers || !inner)
+		return false;
 	*inner = hg_inner_layer(frame_of(ctx), headers, type);
 	*headers = (struct hg_headers){};
 	in_memory(inner);

@@ -186,8 +186,8 @@ struct cpu_state {
 	struct decision decision; /* of the rules so far */
 	__u64 tick;		  /* of the current packet */
 	__u32 strays;		  /* in @tick; see survey.h */
-	__u32 wariness; /* For so many more packets, survey() fetches every line that may be read.
-			 */
+	__u16 wariness; /* For so many more packets, survey() fetches all that may be read. */
+	__u16 last_met_protect; /* The last packet was left to `protect`. */
 	struct lease leases[LEASES];
 	struct batch batches[HG_MAX_RULES]; /* by the rule's position */
 } __attribute__((aligned(64)));

@@ -16,6 +16,8 @@ enum outcome {
 	SPARED,
 	BANNED, /* by this rule, from this rule's traffic */
 
+	NOT_PLAIN, /* Nothing is decided, and charge_any_rule() must follow. */
+
 	/* This occurs only within a sliding log's charge. */
 	LOGGED, /* The packet is admitted, and summarize_admission() must follow. */
 
