@@ -8,7 +8,7 @@ import pytest
 
 from harness.capture import SECOND, at_once, evenly, pcap
 from harness.daemon import by_name
-from harness.packets import (ACK, DOT1AD, DOT1Q, SOURCE, UDP, icmp, ip, patched, quic, sized,
+from harness.packets import (ACK, DOT1AD, DOT1Q, SOURCE, icmp, patched, quic, sized,
                              tagged, tcp, udp)
 
 V4, V6 = SOURCE[4], SOURCE[6]

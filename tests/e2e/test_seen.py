@@ -101,7 +101,8 @@ def test_it_needs_no_daemon_and_outlasts_a_restart(headgate, link):
 
 
 def test_explain_says_where_an_address_is_seen(headgate, link):
-    headgate.start("rules: [{name: dns, match: {proto: udp, ports: 53}, always: drop, spare: seen}]")
+    headgate.start(
+        "rules: [{name: dns, match: {proto: udp, ports: 53}, always: drop, spare: seen}]")
     before = headgate.json("explain", SOURCE[4])
     assert "dropped by rule dns" in before["answer"] and "has not come before" in before["answer"]
     link.deliver([udp(SOURCE[4], 53)])

@@ -137,7 +137,8 @@ static void a_presence_filter_seldom_errs(void **state)
 	assert_true(may_be_present(filter, 0, HG_IPV4, 1));
 	filter->is_built = true;
 	for (uint32_t i = 0; i < 100000; i++)
-		presence_add_range(filter, 0, &(struct range){ i * 4096ULL, i * 4096ULL });
+		presence_add_range(filter, 0,
+				   &(struct range){ .first = i * 4096ULL, .last = i * 4096ULL });
 	for (uint32_t i = 0; i < 100000; i++)
 		errors += may_be_present(filter, 0, HG_IPV4, i * 40502ULL + 1);
 	assert_in_range(errors, 0, 3000);

@@ -152,7 +152,9 @@ class Rule:
         limit = Limit(self.keys if tier is None else self.keys["overrides"][tier])
         if follows_first and not limit.in_bytes and self.needs_first_fragment():
             return True
-        overdraft = (65535 if limit.in_bytes else 64) * (follows_first and algorithm != "sliding-log")
+        overdraft = 0
+        if follows_first and algorithm != "sliding-log":
+            overdraft = 65535 if limit.in_bytes else 64
         if key not in self.states:
             self.states[key] = ALGORITHMS[algorithm](limit, now)
         state = self.states[key]

@@ -264,7 +264,7 @@ void amendments_merge(struct amendments *all, const struct amendments *others, u
 static bool includes(const struct amendments *all, const struct amendments *part)
 {
 	for_each_amendment(amendment, part) {
-		const struct amendment *twin = amendments_find(all, amendment);
+		const struct amendment *twin = all->items ? amendments_find(all, amendment) : NULL;
 
 		if (!amendment->has_ended &&
 		    (!twin || twin->has_ended || !say_the_same(twin, amendment) ||

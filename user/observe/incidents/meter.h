@@ -26,7 +26,7 @@ struct meter *meter_new(const struct dataplane *dataplane);
 void meter_free(struct meter *meter);
 
 /* This is a sample_handler. */
-void meter_add_sample(const struct hg_sample *sample, void *meter);
+void meter_add_sample(const struct hg_sample *sample, void *argument);
 
 /* Ends the second that is being measured. The result lasts until the next call. */
 const struct second *meter_read(struct meter *meter);
