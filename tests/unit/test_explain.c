@@ -310,6 +310,7 @@ static void a_rule_spares_only_whom_it_names(void **state)
 	start("rules: [{name: a, always: drop, spare: trusted},"
 	      "        {name: b, always: drop, spare: [returning, established]}]");
 	trust("192.0.2.1", NS_PER_HOUR);
+	host.globals.seed = (struct hg_seed)HG_FIXED_SEED;
 
 	const struct hg_timed_set set = { { hg_returning_entry(
 		hg_returning_digest(&host.globals.seed, &key), host.now_ns) } };
