@@ -300,7 +300,12 @@ HG_INLINE struct decision apply_rules(struct xdp_md *ctx, struct cpu_state *cpu,
 			survey(ctx, cpu, 0);
 		decision = protect(ctx, packet, decision);
 	}
-	if (unlikely(headers->traits & HG_TRAIT_FRAGMENT) && leaves_a_trace(packet, decision))
+	if (likely(!(headers->traits & HG_TRAIT_FRAGMENT)))
+		return decision;
+	if (leaves_a_trace(packet, decision))
 		remember_fragment(ctx, packet, decision.verdict, decision.reason);
+	else if (packet->cache.took_token && decision.verdict == HG_PASS)
+		charge_later_fragment(budget_id_of(headers),
+				      policy_at(packet->policy)->floor_cost_ns);
 	return decision;
 }

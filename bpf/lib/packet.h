@@ -30,6 +30,7 @@ struct packet_cache {
 	__u8 proof;	    /* enum proof */
 	__u8 sighting;	    /* enum sighting */
 	__u8 standing;	    /* enum standing */
+	__u8 took_token;    /* of `protect`, so its later fragments must pay too */
 };
 
 struct packet {

@@ -13,6 +13,9 @@
 #define IDLE_BURST_NS (PACE_BURST_NS / 2)
 #define SHEDDING_EPOCHS 2
 
+/* A budget is never so far overdrawn that shedding would outlast the flood by a second. */
+#define OVERDRAFT_NS (PACE_BURST_NS / 2)
+
 #define SECOND_CHANCES_PER_FLOOR 4 /* It is this part of a floor. */
 #define SECOND_CHANCES_PER_SOURCE_PER_S 5
 
@@ -62,6 +65,12 @@ HG_INLINE bool is_overrun(const struct hg_watch *watch, __u64 cost_ns, __u64 now
 		       (IDLE_FLOORS - 1ULL) << HG_EPOCH_SHIFT;
 }
 
+HG_INLINE __u64 idle_cost_of(struct hg_protect *state, __u32 idle_id, __u64 cost_ns, __u64 now_ns)
+{
+	return is_overrun(watch_of(state, idle_id), cost_ns, now_ns) ? cost_ns :
+								       cost_ns / IDLE_FLOORS;
+}
+
 /* A packet costs @cost_ns, which is one second over the floor. */
 HG_INLINE enum charged charge_budget(__u32 budget_id, __u64 cost_ns, __u64 now_ns)
 {
@@ -79,8 +88,7 @@ HG_INLINE enum charged charge_budget(__u32 budget_id, __u64 cost_ns, __u64 now_n
 	if (budget_id < HG_BUDGET_IDLE_TCP && !is_recent(budget->used_at, now_ns)) {
 		const __u32 idle_id = idle_budget_of(budget_id);
 		__u64 *idle_full_ns = &budget_at(state, idle_id)->full_ns;
-		const bool is_shedding = is_overrun(watch_of(state, idle_id), cost_ns, now_ns);
-		const __u64 idle_cost_ns = is_shedding ? cost_ns : cost_ns / IDLE_FLOORS;
+		const __u64 idle_cost_ns = idle_cost_of(state, idle_id, cost_ns, now_ns);
 		const __u64 idle_owed_ns = debt_ns(idle_full_ns, now_ns);
 
 		if (idle_owed_ns + idle_cost_ns > IDLE_BURST_NS)
@@ -89,6 +97,28 @@ HG_INLINE enum charged charge_budget(__u32 budget_id, __u64 cost_ns, __u64 now_n
 		owed_ns = hg_max(owed_ns, idle_owed_ns * IDLE_FLOORS);
 	}
 	return owed_ns <= PACE_BURST_NS / 10 ? CHARGED_WHILE_CALM : CHARGED;
+}
+
+/* The rest of an admitted datagram passes in any case, and the next first contacts wait for it. */
+VERIFIED_ALONE int charge_later_fragment(__u32 service, __u64 cost_ns)
+{
+	struct hg_protect *state = protect_state();
+
+	if (!state)
+		return 0;
+
+	const __u64 now_ns = coarse_time_ns();
+	const __u32 idle_id = idle_budget_of(service);
+	struct hg_budget *budget = budget_at(state, service);
+	__u64 *idle_full_ns = &budget_at(state, idle_id)->full_ns;
+
+	if (debt_ns(&budget->full_ns, now_ns) > PACE_BURST_NS + OVERDRAFT_NS)
+		return 0;
+	pace_spend_ns(&budget->full_ns, now_ns, cost_ns);
+	if (!is_recent(budget->used_at, now_ns) &&
+	    debt_ns(idle_full_ns, now_ns) <= IDLE_BURST_NS + OVERDRAFT_NS)
+		pace_spend_ns(idle_full_ns, now_ns, idle_cost_of(state, idle_id, cost_ns, now_ns));
+	return 0;
 }
 
 /*

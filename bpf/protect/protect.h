@@ -161,6 +161,7 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct packet *packet, __u64 c
 	if (charged == REFUSED)
 		return !is_known ||
 		       !gets_second_chance(headers, sighting == SIGHTING_REPEAT, cost_ns, now_ns);
+	packet->cache.took_token = true;
 	note_admission(headers, charged);
 	count_at(service, HG_TALLY_PASSED, now_ns);
 	return false;

@@ -145,6 +145,18 @@ def test_a_flood_is_shed_and_real_clients_get_in(replay, name, version):
     assert not any(capture.refused[label] for label in ("regular", "retry", "afterwards"))
 
 
+@both_versions
+@pytest.mark.parametrize("count, port", [(3, None), (40, 53)])
+def test_fragments_do_not_multiply_the_floor(replay, version, count, port):
+    capture = Capture(version)
+    capture.stream("flood", lambda c: fragments(c.stranger(), port or c.port(), size=1190 * count),
+                   FLOOD_PER_S / count, 0, 5)
+    capture.ask(6, "afterwards", capture.stranger())
+    capture.run(replay)
+    assert capture.passed("flood") <= 2 * FLOOR * (5 + 1) + 0.03 * capture.sent["flood"]
+    assert not capture.refused["afterwards"]
+
+
 def test_a_flood_on_one_service_costs_an_idle_one_nothing(replay):
     capture = Capture()
     for name in ("syn", "ack", "dns", "quic"):
