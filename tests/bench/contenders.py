@@ -127,7 +127,7 @@ def counters_of(instance: Headgate) -> Counters:
 
 def headgate(rig: Rig, policy: Policy, all_rules: bool = False, denied: int = 0,
              program: Path = HEADGATE, sampling: bool = True, tunnels: bool = False,
-             keys: dict[str, object] | None = None) -> Counters:
+             keys: dict[str, object] | None = None, banned: bool = False) -> Counters:
     """With `all_rules`, rules for other ports come first. `denied` is the deny list's length.
 
     `keys` are added to the rule, and one that is None is taken out.
@@ -160,4 +160,6 @@ def headgate(rig: Rig, policy: Policy, all_rules: bool = False, denied: int = 0,
     daemon = instance.start(config)
     if "fleet" in config:
         daemon.wait_for_log("in sync")
+    if banned:
+        instance.cli("ban", "203.0.113.7", "192.0.2.0/24")
     return counters_of(instance)

@@ -31,10 +31,11 @@
 #define PACED_BATCH 40	/* leaves room in the ring for other traffic */
 #define MAX_SENDERS 2
 #define MAX_FRAME 1280
-#define SEND_BUFFER_BYTES (4 << 20) /* A sender that blocked would let the receiver run untimed. \
-				     */
 #define VLAN_TAG_BYTES 4
 #define GRE_TUNNEL_BYTES 24
+
+/* A sender that blocked would let the receiver run untimed. */
+#define SEND_BUFFER_BYTES (4 << 20)
 
 enum {
 	TYPE_AT = 12,

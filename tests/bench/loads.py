@@ -170,6 +170,7 @@ def _features() -> Iterator[Load]:
     who = [Contender(name, partial(contenders.headgate, keys=keys))
            for name, keys in FEATURES.items()]
     who += [Contender("in-gre", partial(contenders.headgate, tunnels=True), tunnelled=True),
+            Contender("two-bans", partial(contenders.headgate, banned=True)),
             Contender("deny-1M", partial(contenders.headgate, denied=1_000_000)),
             Contender("64-rules", partial(contenders.headgate, all_rules=True))]
     for flood in ("1", "new"):
