@@ -19,7 +19,7 @@ from test_reject import RULES as REJECTING, FIRST, SPLIT_IN_GENERIC_MODE, exchan
 from test_upgrade import WALL, disown
 
 RULES = "{sources: 1024, rules: [{name: udp, match: {proto: udp}, rate: 1/day, burst: 10}]}"
-MAX_NATIVE_MTU = {"igb": 3046, "vmxnet3": 3494}[DRIVER]
+MAX_NATIVE_MTU = {"igb": 3046, "vmxnet3": 3050}[DRIVER]
 
 
 @pytest.fixture(autouse=True)

@@ -69,7 +69,10 @@ static struct link_result link_create(const struct dataplane *dataplane,
 				  interface->xdp_generic :
 				  config->mode == MODE_GENERIC || interface->is_ip_only;
 	if (!wanted->generic) {
-		result = attach_in_mode(dataplane, interface, config, false);
+		if (interface_would_lose_frames(all, interface))
+			errno = EOPNOTSUPP;
+		else
+			result = attach_in_mode(dataplane, interface, config, false);
 		if (!driver_refused(&result))
 			return result;
 		advice_native_refused(all, interface, errno, &native_refusal);

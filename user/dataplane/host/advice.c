@@ -134,6 +134,11 @@ uint16_t interface_program_losses(const struct interfaces *all, const struct int
 	return losses;
 }
 
+bool interface_would_lose_frames(const struct interfaces *all, const struct interface *interface)
+{
+	return nics_that(driver_would_lose_frames, all, interface).count;
+}
+
 struct hg_sender sender_for(const struct interfaces *all, const struct interface *interface,
 			    bool generic)
 {

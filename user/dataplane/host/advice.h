@@ -33,6 +33,9 @@ unsigned int interface_sending_cpus(const struct interfaces *all,
  */
 uint16_t interface_program_losses(const struct interfaces *all, const struct interface *interface);
 
+/* As driver_would_lose_frames(), but for a bond too. */
+bool interface_would_lose_frames(const struct interfaces *all, const struct interface *interface);
+
 /* Returns the warnings for filtering @interface, in @generic mode or native mode. */
 struct advice advice_for(const struct interfaces *all, const struct interface *interface,
 			 bool generic, bool sends_frames);

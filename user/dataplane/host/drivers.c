@@ -81,6 +81,7 @@ static const struct driver {
 			       twice. */
 	bool resets;	    /* It restarts the NIC when XDP is turned on or off. */
 	bool loses_program; /* It forgets the program when it restarts the NIC for another cause. */
+	bool overrates_mtu; /* It takes XDP somewhat above max_mtu, and then drops long frames. */
 	uint32_t max_mtu;   /* or 0, if that depends on the kernel or the card */
 	const char *also_refuses; /* besides LRO and the MTU, while XDP is on */
 	bool (*obstacle)(const struct nic *nic, struct error *cause);
@@ -108,7 +109,8 @@ static const struct driver {
 	  .keeps_buffers = true,
 	  .unseen_causes =
 		  "hardware GRO is on, or the MTU is too large for striding RQ; turn off rx-gro-hw with `ethtool -K`, or rx_striding_rq with `ethtool --set-priv-flags`" },
-	{ "vmxnet3", .resets = true, .loses_program = true, .max_mtu = 3494 },
+	{ "vmxnet3", .resets = true, .loses_program = true, .overrates_mtu = true,
+	  .max_mtu = 3050 },
 };
 
 static const struct driver *driver_of(const struct nic *nic)
@@ -179,6 +181,11 @@ unsigned int driver_sending_cpus(const struct nic *nic)
 bool driver_loses_program(const struct nic *nic)
 {
 	return driver_of(nic)->loses_program;
+}
+
+bool driver_would_lose_frames(const struct nic *nic)
+{
+	return driver_of(nic)->overrates_mtu && nic->interface.mtu > driver_of(nic)->max_mtu;
 }
 
 bool driver_keeps_buffers(const struct nic *nic)

@@ -27,6 +27,9 @@ bool driver_first_attach(const struct nic *nic, struct error *effects);
  */
 bool driver_loses_program(const struct nic *nic);
 
+/* Returns whether the driver might take native XDP at this MTU, but then drop long frames. */
+bool driver_would_lose_frames(const struct nic *nic);
+
 /* Returns how many CPUs, from the first on, can send a frame that XDP redirects here; 0 for all. */
 unsigned int driver_sending_cpus(const struct nic *nic);
 
