@@ -54,7 +54,7 @@ VERIFIED_ALONE int turn_around(struct xdp_md *ctx, struct reply *reply, __u32 by
 	int reply_bytes = (int)(reply->link_bytes + bytes);
 	int growth = reply_bytes - (int)first_buffer_bytes(frame_of(ctx));
 
-	return IS_MEMBER || (growth > 0 && bpf_xdp_adjust_head(ctx, -growth)) ||
+	return (growth > 0 && bpf_xdp_adjust_head(ctx, -growth)) ||
 	       bpf_xdp_adjust_tail(ctx, reply_bytes - (int)bpf_xdp_get_buff_len(ctx)) ||
 	       bpf_xdp_store_bytes(ctx, 0, reply->link,
 				   bounded_size(reply->link_bytes, sizeof(reply->link)));
@@ -104,7 +104,7 @@ HG_INLINE int send_back(struct xdp_md *ctx, const struct hg_headers *headers, st
 {
 	const __u32 ip_bytes = reply_ip_bytes(headers);
 
-	if (turn_around(ctx, reply, ip_bytes + bytes) ||
+	if (IS_MEMBER || turn_around(ctx, reply, ip_bytes + bytes) ||
 	    (headers->family == HG_IPV4 ? store_ipv4(ctx, headers, reply->link_bytes, bytes) :
 					  store_ipv6(ctx, headers, reply->link_bytes, bytes)) ||
 	    bpf_xdp_store_bytes(ctx, reply->link_bytes + ip_bytes, payload, bytes))

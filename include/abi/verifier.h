@@ -32,11 +32,14 @@
 		value_;                          \
 	})
 
-/* Yields @index, which is below @count by construction, with a check that the verifier can see. */
-#define bounded(index, count)                  \
-	({                                     \
-		__u64 index_ = opaque(index);  \
-		index_ < (count) ? index_ : 0; \
+/*
+ * Yields @index, which is below @count by construction, with a check that the verifier can see. The
+ * result is hidden too, or clang 20 and 21 would scale the index first and check it afterwards.
+ */
+#define bounded(index, count)                          \
+	({                                             \
+		__u64 index_ = opaque(index);          \
+		opaque(index_ < (count) ? index_ : 0); \
 	})
 
 /* Returns @size if it is from 1 to @max, and else @max, in a form that Linux 6.1 can follow. */
