@@ -76,7 +76,7 @@ NEWEST_CLANG := $(lastword $(CLANGS))
 $(BUILD)/clang-%/headgate: all
 	@$(MAKE) BUILD=$(@D) CLANG="$$(scripts/find-clang $*)" WERROR= $(@D)/user/dataplane/object.o
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $(@D)/user/dataplane/object.o \
-		$(filter-out %/kernel/object.o,$(OBJECTS)) $(LIBS)
+		$(filter-out %/dataplane/object.o,$(OBJECTS)) $(LIBS)
 
 test-compilers:
 	@$(MAKE) test-clangs CLANGS="$$(for n in $(CLANGS); do scripts/find-clang $$n >&2 && echo $$n; done | xargs)"
