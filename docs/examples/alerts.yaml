@@ -10,7 +10,7 @@ groups:
         annotations:
           summary: >-
             Attack of up to {{ $value | humanize }} packets/s
-            {{- with printf "sum(headgate_incident_peak_bits_per_second{job=%q})" $labels.job | query }}
+            {{- with printf "8 * sum(headgate_incident_peak_bytes_per_second{job=%q})" $labels.job | query }}
             ({{ first . | value | humanize }}bit/s){{ end }}
             {{- with printf "topk(1, headgate_incident_packets{job=%q})" $labels.job | query }}:
             {{ first . | label "vector" }}; see `headgate incident {{ first . | label "id" }}`

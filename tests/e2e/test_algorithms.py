@@ -169,7 +169,8 @@ def test_explain_weighs_the_previous_window(headgate, link):
 @pytest.mark.parametrize("keys, name", [({"algorithm": "sliding-log"}, "logs"),
                                         ({"spare": "returning"}, "returning")])
 def test_a_table_exists_only_while_a_rule_needs_it(headgate, keys, name):
-    exists = (headgate.pin_dir / "maps-v1" / name).exists
+    def exists():
+        return any(headgate.pin_dir.glob(f"maps-v*/{name}"))
 
     def memory(file):
         return headgate.json("check", "-c", headgate.write(file))["memory_bytes"]

@@ -250,7 +250,8 @@ def test_unfinished_bodies_share_one_limit_and_small_requests_go_on(headgate):
         try:
             client.sendall(head + b" " * 49_000_000)
         except ConnectionError:
-            refusals.append(client.recv(4096))
+            with contextlib.suppress(ConnectionResetError):  # A reset can overtake the answer.
+                refusals.append(client.recv(4096))
     with open(f"/proc/{headgate.daemon.pid}/status") as status:
         assert int(re.search(r"VmHWM:\s*(\d+) kB", status.read())[1]) < 300_000
     assert any(b" 503 " in refusal and b"try again" in refusal for refusal in refusals)

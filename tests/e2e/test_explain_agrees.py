@@ -99,7 +99,7 @@ def test_the_next_packet_gets_the_verdict_and_reason(headgate, link, seed):
             headgate.cli(command, mark, status=None)
         elif step < 0.28:
             headgate.write(random_file(rng))
-            headgate.cli("reload")
+            headgate.cli("reload", "--force")
         elif step < 0.5:
             link.deliver([sized(source, FULL_SIZE)] * rng.choice([1, 3, 20]))
         compare(headgate, link, source)

@@ -40,7 +40,9 @@ def test_memory(headgate, link):
     program = bpftool("prog", "show", "id", link.xdp()["id"])
     assert program["bytes_memlock"] + sum(map(map_bytes, program["map_ids"])) <= 128 * MIB + extra
     status = Path(f"/proc/{daemon.pid}/status").read_text()
-    assert int(re.search(r"VmRSS:\s*(\d+) kB", status)[1]) * 1024 <= 20 * MIB
+    # Most of the whole is shared libraries, and the maps that are counted above.
+    for kind, most_mib in ("RssAnon", 8), ("VmRSS", 32):
+        assert int(re.search(kind + r":\s*(\d+) kB", status)[1]) * 1024 <= most_mib * MIB
 
 
 def test_an_idle_daemon_uses_under_half_a_percent_of_a_core(headgate):

@@ -93,7 +93,8 @@ def test_it_counts_what_the_rules_match(suggest, replay):
         tcp(v6, extensions=headers), tcp(v4, flags=packets.SYN | ACK), tcp(v6, flags=ACK),
         quic(v4), quic(v6, version=packets.QUIC_V2), quic(v4, size=1199), quic(v6, version=7),
         udp(v4, 53, payload=bytes(4000), cut=1200), udp(v6, 53, payload=bytes(4000), cut=1200),
-        *(packets.ip(source, packets.UDP, udp(v4, 53)[34:], offset=1200) for source in (v4, v6)),
+        *(packets.ip(source, packets.UDP, udp(v4, 53)[34:], offset=1200, identity=2)
+          for source in (v4, v6)),
         icmp(v4), icmp(v6), icmp(v4, 0), icmp(v6, 8), packets.arp()]]
     counted = {name: row["packets"] for name, row in services(suggest(trace, "--json")).items()}
     matched = by_name(replay.counters(suggest(trace).stdout, trace))

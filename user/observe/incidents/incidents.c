@@ -334,9 +334,9 @@ void incidents_metrics(const struct incidents *incidents, struct evbuffer *out)
 	metric = metric_begin(out, "incident_peak_packets_per_second",
 			      "The packets in the busiest second of the open incident, or 0.");
 	metric_add(metric, open ? open->peak.packets : 0);
-	metric = metric_begin(out, "incident_peak_bits_per_second",
-			      "The bits in the busiest second of the open incident, or 0.");
-	metric_add(metric, open ? open->peak.bits : 0);
+	metric = metric_begin(out, "incident_peak_bytes_per_second",
+			      "The bytes in the busiest second of the open incident, or 0.");
+	metric_add(metric, open ? open->peak.bits / 8 : 0);
 	metric = metric_begin(out, "incident_packets",
 			      "The packets of the open incident, with its id and heaviest vector.");
 	if (open)
