@@ -20,6 +20,8 @@ from test_upgrade import WALL, disown
 
 RULES = "{sources: 1024, rules: [{name: udp, match: {proto: udp}, rate: 1/day, burst: 10}]}"
 MAX_NATIVE_MTU = {"igb": 3046, "vmxnet3": 3050}[DRIVER]
+# At an MTU of 4,000 or more, the emulated vmxnet3 loses long frames even with no XDP program.
+JUMBO_MTU = {"igb": 9000, "vmxnet3": 3494}[DRIVER]
 
 
 @pytest.fixture(autouse=True)
@@ -77,7 +79,7 @@ def test_each_kind_of_packet_gets_the_verdict_of_a_replay(headgate, link, replay
 
 
 @pytest.mark.parametrize("mtu, mode", [(MAX_NATIVE_MTU, "native"), (MAX_NATIVE_MTU + 1, "generic"),
-                                       (9000, "generic")])
+                                       (JUMBO_MTU, "generic")])
 def test_large_frames_are_charged_in_full_in_the_mode_that_was_foretold(lab, mtu, mode):
     link = link_with(lab, mtu)
     headgate = lab.headgate(link)
@@ -114,12 +116,12 @@ def test_it_filters_again_after_the_nic_is_reset(headgate, link):
         assert link.edge.run("ip", "link", "set", "e0", "mtu", 1511, status=None).returncode
     else:
         for side, name in ((link.client, "c0"), (link.edge, "e0")):
-            side.ip(f"link set {name} mtu 9000")
-        frames.append(p.sized(p.SOURCE[4], 9000))
+            side.ip(f"link set {name} mtu {JUMBO_MTU}")
+        frames.append(p.sized(p.SOURCE[4], JUMBO_MTU))
         filters_again("generic")
 
 
-@pytest.mark.parametrize("mtu", [1500, MAX_NATIVE_MTU, 9000])
+@pytest.mark.parametrize("mtu", [1500, MAX_NATIVE_MTU, JUMBO_MTU])
 def test_rejections_are_right_to_the_byte(lab, mtu):
     link = link_with(lab, mtu)
     headgate = lab.headgate(link)
