@@ -59,6 +59,9 @@ HG_INLINE int carry_out(struct xdp_md *ctx, const struct packet *packet, enum hg
 {
 	if (constants.replay || likely(verdict == HG_DROP))
 		return XDP_DROP;
+	/* These answers resize the frame, which a member must not even have code for. */
+	if (IS_MEMBER && (verdict == HG_REJECT || verdict == HG_SYNCOOKIE))
+		return XDP_DROP;
 	switch (verdict) {
 	case HG_PASS:
 		return XDP_PASS;

@@ -104,7 +104,7 @@ HG_INLINE int send_back(struct xdp_md *ctx, const struct hg_headers *headers, st
 {
 	const __u32 ip_bytes = reply_ip_bytes(headers);
 
-	if (IS_MEMBER || turn_around(ctx, reply, ip_bytes + bytes) ||
+	if (turn_around(ctx, reply, ip_bytes + bytes) ||
 	    (headers->family == HG_IPV4 ? store_ipv4(ctx, headers, reply->link_bytes, bytes) :
 					  store_ipv6(ctx, headers, reply->link_bytes, bytes)) ||
 	    bpf_xdp_store_bytes(ctx, reply->link_bytes + ip_bytes, payload, bytes))
