@@ -143,7 +143,7 @@ int main(int argc, char **argv)
 			due_ns += NS_PER_S;
 			continue;
 		}
-		if (pattern->pulse != second / 2 % pulses)
+		if (pulses > 1 && pattern->pulse != second / 2 % pulses)
 			continue;
 		if (pattern->checksum_offset) {
 			memcpy(datagram_dice, dice, sizeof(dice));

@@ -11,6 +11,11 @@
 #include <unistd.h>
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+
+/* @all has `items` and `count`. When it is empty, `items` may be NULL, which takes no offset. */
+#define for_each_item(each, all)                           \
+	for (typeof(*(all)->items) *(each) = (all)->items; \
+	     (each) && (each) < (all)->items + (all)->count; (each)++)
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b))) /* for qsort() */
 
 void memory_exhausted(void) __attribute__((noreturn));

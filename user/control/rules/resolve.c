@@ -46,7 +46,7 @@ static bool shadows(const struct candidate *a, const struct candidate *b)
 /* Returns whether one of @all shadows @candidate, and then gives it that fate. */
 static bool is_shadowed(const struct candidates *all, const struct candidate *candidate)
 {
-	for (const struct candidate *other = all->items; other < all->items + all->count; other++) {
+	for_each_item(other, all) {
 		if (!shadows(other, candidate))
 			continue;
 		outcome_set(candidate->outcome, FATE_SHADOWED, 0,

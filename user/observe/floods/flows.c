@@ -114,7 +114,7 @@ double excess_coming_back_per_s(const struct selection *now, double calm_per_s)
 	CLEANUP(flows) struct flows flows = find_flows(now, NULL, false);
 	double found_per_s = 0, barely_per_s = 0;
 
-	for (const struct flow *flow = flows.items; flow < flows.items + flows.count; flow++) {
+	for_each_item(flow, &flows) {
 		if (!flow->is_seen && flow->last_ms - flow->first_ms < COMEBACK_MS)
 			continue;
 		found_per_s += flow->per_s;
@@ -135,7 +135,7 @@ double accompanied_per_s(const struct selection *now, const struct selection *ot
 	const double missed = missed_for_each(others, least_others);
 	double per_s = 0;
 
-	for (const struct flow *flow = flows.items; flow < flows.items + flows.count; flow++)
+	for_each_item(flow, &flows)
 		if (flow->others)
 			per_s += flow->per_s * (flow->others == 1 ? 1 + missed : 1);
 	return per_s;
@@ -157,7 +157,7 @@ double first_contacts_per_s(const struct selection *selection)
 	CLEANUP(flows) struct flows flows = find_flows(selection, NULL, false);
 	double per_s = 0;
 
-	for (const struct flow *flow = flows.items; flow < flows.items + flows.count; flow++)
+	for_each_item(flow, &flows)
 		per_s += flow->per_s /
 			 (flow->last_ms - flow->first_ms < COMEBACK_MS ? 1 : (double)flow->samples);
 	return per_s;

@@ -116,8 +116,9 @@ static bool limit_sources(const struct evidence *evidence, const struct suspects
 				per_network ? LEAST_NETWORK_PER_S : LEAST_SOURCE_PER_S));
 	double caught_per_s = 0, of_clients_per_s = 0;
 
-	for (const struct address_group *group = groups.items;
-	     group < groups.items + groups.count && group->per_s > (double)rate; group++) {
+	for_each_item(group, &groups) {
+		if (group->per_s <= (double)rate)
+			break;
 		if (group->samples < SOURCE_SAMPLES)
 			continue;
 		caught_per_s += group->per_s - (double)rate;

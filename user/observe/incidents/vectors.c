@@ -198,10 +198,9 @@ static struct text sources_text(const struct address_groups *sources)
 static void name_sources(const struct search *search, const struct address_groups *sources,
 			 const struct selection *flood, struct upstream_case *upstream)
 {
-	for (const struct address_group *source = sources->items;
-	     source < sources->items + sources->count &&
-	     source->per_s >= HEAVY_SOURCE_SHARE * flood->per_s;
-	     source++) {
+	for_each_item(source, sources) {
+		if (source->per_s < HEAVY_SOURCE_SHARE * flood->per_s)
+			break;
 		const struct prefix prefix = prefix_of(source);
 
 		if (source->samples >= LEAST_SAMPLES)
