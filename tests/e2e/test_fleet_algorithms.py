@@ -3,6 +3,8 @@
 
 import time
 
+import pytest
+
 from harness.fleet import REDIS_ADDRESS, WEB, Fleet, Stream, spread
 from harness.process import wait_until
 from harness.redis import Redis
@@ -23,14 +25,20 @@ def test_a_source_gets_one_limit_from_all_hosts(lab):
     # Alone, each host would admit the whole limit of these.
     floods = [spread("192.0.2.1", 4 * LIMIT * HOSTS, HOSTS, port=port) for port in (1, 2, 3)]
     polite = [spread("192.0.2.2", LIMIT / 2, HOSTS, port=port) for port in (1, 2)]
+
+    def is_steady(second):
+        """The first overshoot and its evenly paced repayment can average the limit, too."""
+        counts = [len(fleet.arrivals(flood, second, second + 1)) for flood in floods]
+        # A fixed window is spent as soon as it opens, on Unix time.
+        early = len(fleet.arrivals(floods[0], second, second + 0.5))
+        return counts == pytest.approx([LIMIT] * 3, rel=0.15) and early > 0.9 * counts[0]
+
     with fleet.traffic(floods + polite) as traffic:
-        fleet.settles(dict.fromkeys(floods, LIMIT), window_s=4)
+        wait_until(lambda: all(is_steady(int(time.time()) - ago) for ago in (1, 2, 3)),
+                   "three steady windows in a row")
         keys = redis.keys("*-1000ms:192.0.2.1")
         assert len(keys) == 2 and all(int(redis.cli("pttl", key)) > 0 for key in keys)
 
-    # A fixed window is spent as soon as it opens, on Unix time.
-    fixed = fleet.arrivals(floods[0], traffic.end - 4)
-    assert sum(at % 1 < 0.5 for at in fixed) > 0.7 * len(fixed)
     for stream in polite:
         wait_until(lambda: len(fleet.arrivals(stream)) == traffic.sent[stream], "every packet")
     wait_until(lambda: not redis.keys("*192.0.2.*"), "the counters to expire")
