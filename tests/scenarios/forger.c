@@ -12,21 +12,13 @@
  * Prints "sending", and at the end or on SIGTERM "PACKETS START_NS END_NS", as the harness's sender
  * does.
  */
-#include <err.h>
 #include <errno.h>
-#include <inttypes.h>
 #include <linux/if_ether.h>
-#include <linux/if_packet.h>
-#include <net/if.h>
-#include <signal.h>
 #include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <time.h>
 
-#define NS_PER_S 1000000000ULL
+#include "../e2e/harness/sender.h"
+
 #define MAX_PATTERNS 32
 #define IPV4_CHECKSUM_OFFSET 24
 #define IPV4_HEADER_END 34
@@ -43,34 +35,10 @@ struct pattern {
 	size_t frame_bytes, mask_bytes, checksum_offset, pulse;
 };
 
-static volatile sig_atomic_t stopped;
-
-static void stop(int number)
-{
-	stopped = 1;
-}
-
-static uint64_t now_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * NS_PER_S + now.tv_nsec;
-}
-
-static size_t parse_hex(const char *hex, uint8_t *bytes)
-{
-	size_t size = 0;
-
-	for (; size < ETH_FRAME_LEN && hex && hex[0] && hex[1]; hex += 2)
-		bytes[size++] = strtoul((char[]){ hex[0], hex[1], 0 }, NULL, 16);
-	return size;
-}
-
 static void parse_pattern(char *text, struct pattern *pattern)
 {
-	pattern->frame_bytes = parse_hex(strsep(&text, ","), pattern->frame);
-	pattern->mask_bytes = parse_hex(strsep(&text, ","), pattern->mask);
+	pattern->frame_bytes = parse_hex(strsep(&text, ","), pattern->frame, ETH_FRAME_LEN);
+	pattern->mask_bytes = parse_hex(strsep(&text, ","), pattern->mask, ETH_FRAME_LEN);
 	if (!text || !strchr(text, ','))
 		errx(2, "a pattern is FRAME,MASK,CHECKSUM_OFFSET,PULSE");
 	pattern->checksum_offset = strtoul(strsep(&text, ","), NULL, 10);
@@ -110,17 +78,13 @@ static void forge(const struct pattern *pattern, unsigned short dice[3], uint8_t
 int main(int argc, char **argv)
 {
 	static struct pattern patterns[MAX_PATTERNS];
-	struct sockaddr_ll address = { .sll_family = AF_PACKET };
 	uint64_t gap_ns, start_ns, end_ns, due_ns, sent = 0, pulses = 1;
 	unsigned short dice[3] = { 1, 2, 3 }, datagram_dice[3] = { 0 };
 	int fd, count = argc - 4;
 
 	if (count < 1 || count > MAX_PATTERNS)
 		errx(2, "usage: forger INTERFACE RATE SECONDS FRAME,MASK,CHECKSUM_OFFSET,PULSE...");
-	address.sll_ifindex = (int)if_nametoindex(argv[1]);
-	fd = socket(AF_PACKET, SOCK_RAW, 0);
-	if (fd < 0 || !address.sll_ifindex || bind(fd, (void *)&address, sizeof(address)))
-		err(1, "%s", argv[1]);
+	fd = open_interface(argv[1]);
 	gap_ns = (uint64_t)(NS_PER_S / strtod(argv[2], NULL));
 	for (int i = 0; i < count; i++) {
 		parse_pattern(argv[4 + i], &patterns[i]);
@@ -128,11 +92,7 @@ int main(int argc, char **argv)
 			pulses = patterns[i].pulse + 1;
 	}
 
-	signal(SIGTERM, stop);
-	puts("sending");
-	fflush(stdout);
-
-	due_ns = start_ns = now_ns();
+	due_ns = start_ns = begin_flood();
 	end_ns = start_ns + (uint64_t)(strtod(argv[3], NULL) * NS_PER_S);
 	for (int turn = 0; !stopped && due_ns < end_ns; turn = (turn + 1) % count) {
 		const struct pattern *pattern = &patterns[turn];
@@ -164,6 +124,6 @@ int main(int argc, char **argv)
 		if (due_ns + MAX_LAG_NS < now_ns())
 			due_ns = now_ns();
 	}
-	printf("%" PRIu64 " %" PRIu64 " %" PRIu64 "\n", sent, start_ns, now_ns());
+	end_flood(sent, start_ns);
 	return 0;
 }

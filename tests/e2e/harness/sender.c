@@ -8,37 +8,14 @@
  * receiver has no room for is sent again, so PACKETS is what arrived.
  */
 #include <arpa/inet.h>
-#include <err.h>
 #include <errno.h>
-#include <inttypes.h>
-#include <linux/if_packet.h>
-#include <net/if.h>
 #include <sched.h>
-#include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
-#define NS_PER_S 1000000000ULL
+#include "sender.h"
 
 /* In an untagged frame, both an IPv4 source and the low half of an IPv6 source's /64. */
 #define SOURCE_OFFSET 26
-
-static volatile sig_atomic_t stopped;
-
-static void stop(int number)
-{
-	stopped = 1;
-}
-
-static uint64_t now_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * NS_PER_S + now.tv_nsec;
-}
 
 static void sleep_until(uint64_t ns)
 {
@@ -46,26 +23,6 @@ static void sleep_until(uint64_t ns)
 				  .tv_nsec = (long)(ns % NS_PER_S) };
 
 	clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
-}
-
-static int open_interface(const char *name)
-{
-	struct sockaddr_ll address = { .sll_family = AF_PACKET,
-				       .sll_ifindex = (int)if_nametoindex(name) };
-	int fd = socket(AF_PACKET, SOCK_RAW, 0);
-
-	if (fd < 0 || !address.sll_ifindex || bind(fd, (void *)&address, sizeof(address)))
-		err(1, "%s", name);
-	return fd;
-}
-
-static size_t parse_hex(const char *hex, uint8_t *bytes, size_t room)
-{
-	size_t size = 0;
-
-	for (; size < room && hex[0] && hex[1]; hex += 2)
-		bytes[size++] = strtoul((char[]){ hex[0], hex[1], 0 }, NULL, 16);
-	return size;
 }
 
 int main(int argc, char **argv)
@@ -86,11 +43,7 @@ int main(int argc, char **argv)
 	size = parse_hex(argv[6], frame, sizeof(frame));
 	memcpy(&first_source, frame + SOURCE_OFFSET, sizeof(first_source));
 
-	signal(SIGTERM, stop);
-	puts("sending");
-	fflush(stdout);
-
-	start_ns = now_ns();
+	start_ns = begin_flood();
 	while (!stopped && sent < count && (elapsed_ns = now_ns() - start_ns) < duration_ns) {
 		uint32_t source = htonl(ntohl(first_source) + sent % sources);
 		uint64_t due_ns = rate ? sent * NS_PER_S / rate : 0;
@@ -107,6 +60,6 @@ int main(int argc, char **argv)
 		else
 			err(1, "send");
 	}
-	printf("%" PRIu64 " %" PRIu64 " %" PRIu64 "\n", sent, start_ns, now_ns());
+	end_flood(sent, start_ns);
 	return 0;
 }
