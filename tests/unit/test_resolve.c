@@ -169,7 +169,7 @@ static void give_command(struct host *host, bool to_fleet)
 		return;
 	if (!to_fleet)
 		return amendments_merge(&host->amendments, &edits, now_ns);
-	for_each_amendment(edit, &edits) {
+	for_each_item(edit, &edits) {
 		edit->version = (int64_t)(now_ns / NS_PER_US);
 		edit->baseline = BASELINE_OPEN;
 		amendments_put(&fleet, edit);
@@ -218,7 +218,7 @@ static void take_step(struct host *host, bool has_own_commands)
 /* Returns whether @host says that one of the fleet's is out of force, which @other has in force. */
 static bool explains(const struct host *host, const struct host *other)
 {
-	for_each_amendment(theirs, &other->amendments) {
+	for_each_item(theirs, &other->amendments) {
 		const struct amendment *ours = amendments_find(&host->amendments, theirs);
 
 		if (theirs->outcome.fate == FATE_IN_FORCE && ours && ours->outcome.cause &&

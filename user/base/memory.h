@@ -12,10 +12,10 @@
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 
-/* @all has `items` and `count`. When it is empty, `items` may be NULL, which takes no offset. */
-#define for_each_item(each, all)                           \
-	for (typeof(*(all)->items) *(each) = (all)->items; \
-	     (each) && (each) < (all)->items + (all)->count; (each)++)
+/* An empty array may be NULL, which takes no offset. */
+#define for_each_in(each, items, count) \
+	for (typeof(*(items)) *(each) = (items); (each) && (each) < (items) + (count); (each)++)
+#define for_each_item(each, all) for_each_in(each, (all)->items, (all)->count)
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b))) /* for qsort() */
 
 void memory_exhausted(void) __attribute__((noreturn));

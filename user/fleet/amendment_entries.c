@@ -115,7 +115,7 @@ static void on_published(void *context, size_t changed, const char *problem)
 int amendments_publish(struct control *control, const struct amendments *edits, fleet_sent *sent,
 		       void *argument, struct error *err)
 {
-	for_each_amendment(edit, edits) {
+	for_each_item(edit, edits) {
 		const int over = write_change(edit, &(struct entry_change){ 0 });
 
 		if (over > 0)

@@ -188,9 +188,8 @@ void questions_listen(struct questions *questions, question_handler *handler, vo
 
 void questions_hear(const struct questions *questions, const struct entry *entries, size_t count)
 {
-	for (const struct entry *entry = entries; questions->listener && entry < entries + count;
-	     entry++)
-		if (entry->expires_ms && !entry->seen_before &&
+	for_each_in(entry, entries, count)
+		if (questions->listener && entry->expires_ms && !entry->seen_before &&
 		    !strncmp(entry->name, NAME_PREFIX, strlen(NAME_PREFIX)))
 			questions->listener(questions->context, entry->name + strlen(NAME_PREFIX),
 					    entry->text);

@@ -161,8 +161,7 @@ static void print_rules_briefly(const struct explanation *facts, int rows)
 	if (deciding)
 		print_rule(deciding);
 	print_row("", 0);
-	for (const struct explained_rule *rule = facts->rules;
-	     rule < facts->rules + facts->rule_count; rule++)
+	for_each_in(rule, facts->rules, facts->rule_count)
 		if (rule != deciding && rule->applies && rows_printed + 1 < rows)
 			print_rule_briefly(rule);
 		else

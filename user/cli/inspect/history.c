@@ -28,8 +28,7 @@ static void print_rows(const struct history_result *result)
 		width = MAX(width, (int)strlen(result->rows[i].source ?: NO_SOURCE));
 	printf("%-19s %8s  %-*s %8s  %s\n", "STARTED", "LASTED", width, "SOURCE", "PACKETS",
 	       "RULE");
-	for (const struct history_row *row = result->rows; row < result->rows + result->row_count;
-	     row++)
+	for_each_in(row, result->rows, result->row_count)
 		printf("%-19s %8s%c %-*s %8s  %s\n", text_local_time(row->started_s, "%F %T").s,
 		       row->seconds ? text_rough_time(row->seconds * NS_PER_S).s : "<1s",
 		       row->ended_s ? ' ' : '+', width, row->source ?: NO_SOURCE,

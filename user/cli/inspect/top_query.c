@@ -27,8 +27,7 @@ int top_query_ask(struct top_query *query, struct error *err)
 	path_add(&path, "match", query->match);
 	path_add(&path, "fleet", request->asks_fleet ? "true" : NULL);
 	path_add(&path, "timeline", request->wants_timeline ? "true" : NULL);
-	for (const struct top_narrowing *within = request->within;
-	     within < request->within + request->narrowing_count; within++)
+	for_each_in(within, request->within, request->narrowing_count)
 		path_add(&path, "within",
 			 text_format("%s=%s", top_by_names[within->by], within->key.s).s);
 

@@ -140,7 +140,7 @@ static int gather_entries(struct sweep *sweep, enum hg_family family, struct err
 	for (size_t i = 0; i < sweep->list_count; i++) {
 		const struct list *list = sweep->lists[i].list;
 
-		for (const struct range *at = list->ranges; at < list->ranges + list->count; at++)
+		for_each_in(at, list->ranges, list->count)
 			if (at->family == family)
 				sweep->entries[sweep->entry_count++] =
 					(struct interval){ at->first, at->last, i };
@@ -196,8 +196,7 @@ static void pick_labels(struct sweep *sweep, size_t layer_count)
 		const struct swept_list *list = &sweep->lists[sweep->open_lists[i]];
 		const address_t width = width_of(list->heap.items[0]);
 
-		for (const struct use *use = list->uses; use < list->uses + list->use_count;
-		     use++) {
+		for_each_in(use, list->uses, list->use_count) {
 			uint8_t *label = &sweep->labels[use->layer];
 			address_t *best = &sweep->widths[use->layer];
 

@@ -98,10 +98,10 @@ static int add_owners(struct ban_store *stored, const struct ban_trust_entry *ba
 	int rc = ban_store_read(stored, &ban->prefix, ban->origin, &ignored);
 	const size_t first = out->count;
 
-	if (!rc)
-		ban_store_align(stored, ban->left_ns);
-	for (const struct ban_row *row = stored->rows;
-	     !rc && row < stored->rows + stored->row_count; row++) {
+	if (rc)
+		return rc;
+	ban_store_align(stored, ban->left_ns);
+	for_each_in(row, stored->rows, stored->row_count) {
 		if (!row->left_ns)
 			continue;
 
@@ -114,7 +114,7 @@ static int add_owners(struct ban_store *stored, const struct ban_trust_entry *ba
 		memcpy(entry->owner, row->owner, sizeof(entry->owner));
 		memcpy(entry->reason, row->reason, sizeof(entry->reason));
 	}
-	return rc;
+	return 0;
 }
 
 /* Replaces each ban on @page with one for each of its owners, and fills in the reasons. */
@@ -131,8 +131,7 @@ static void add_details(const struct ban_tables *tables, enum ban_trust_kind kin
 	const bool began = !store_run(tables->store, "SAVEPOINT details", &ignored);
 	bool readable = began;
 
-	for (struct ban_trust_entry *entry = page->entries; entry < page->entries + page->count;
-	     entry++) {
+	for_each_in(entry, page->entries, page->count) {
 		if (entry->origin == ORIGIN_AUTO)
 			snprintf(entry->reason, sizeof(entry->reason),
 				 "over the limit of rule %s%s",

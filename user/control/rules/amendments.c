@@ -100,7 +100,7 @@ static void release(const struct amendment *amendment)
 
 void cleanup_amendments(struct amendments *all)
 {
-	for_each_amendment(amendment, all)
+	for_each_item(amendment, all)
 		release(amendment);
 	free(all->items);
 	*all = (struct amendments){ 0 };
@@ -110,7 +110,7 @@ struct amendments amendments_copy(const struct amendments *all)
 {
 	struct amendments copy = { 0 };
 
-	for_each_amendment(amendment, all)
+	for_each_item(amendment, all)
 		*array_append(copy.items, copy.count) = copy_of(amendment);
 	return copy;
 }
@@ -232,7 +232,7 @@ static void inherit(const struct amendments *all, struct amendment *amendment)
  */
 static void adopt_orphans(struct amendments *all, const struct amendment *rule)
 {
-	for_each_amendment(orphan, all) {
+	for_each_item(orphan, all) {
 		if (!orphan->fleet || orphan->outcome.fate != FATE_ORPHANED ||
 		    strcmp(orphan->setting.rule, rule->setting.rule) != 0)
 			continue;
@@ -263,7 +263,7 @@ void amendments_merge(struct amendments *all, const struct amendments *others, u
 
 static bool includes(const struct amendments *all, const struct amendments *part)
 {
-	for_each_amendment(amendment, part) {
+	for_each_item(amendment, part) {
 		const struct amendment *twin = all->items ? amendments_find(all, amendment) : NULL;
 
 		if (!amendment->has_ended &&
@@ -283,7 +283,7 @@ void amendments_forget_ended(struct amendments *all, uint64_t now_unix_ns)
 {
 	size_t kept = 0;
 
-	for_each_amendment(amendment, all) {
+	for_each_item(amendment, all) {
 		if (amendment->has_ended &&
 		    amendment->expires_unix_ns < now_unix_ns - REMEMBERED_NS)
 			release(amendment);
@@ -297,7 +297,7 @@ uint64_t amendments_next_expiry_unix_ns(const struct amendments *all)
 {
 	uint64_t next_ns = FOREVER_NS;
 
-	for_each_amendment(amendment, all)
+	for_each_item(amendment, all)
 		if (!amendment->has_ended)
 			next_ns = MIN(next_ns, amendment->expires_unix_ns);
 	return next_ns;

@@ -74,10 +74,6 @@ struct amendments {
 	size_t count;
 };
 
-#define for_each_amendment(each, all)                  \
-	for (struct amendment * (each) = (all)->items; \
-	     (each) && (each) < (all)->items + (all)->count; (each)++)
-
 static inline bool amendment_is_rule(const struct amendment *amendment)
 {
 	return !*amendment->setting.key;

@@ -133,7 +133,7 @@ int amendments_file_save(struct amendments_file *file, const struct amendments *
 {
 	json_t *items = json_array();
 
-	for_each_amendment(amendment, all)
+	for_each_item(amendment, all)
 		json_array_append_new(items, encode(amendment));
 
 	CLEANUP(json_decref)

@@ -60,7 +60,7 @@ static void take_in_late_store(void *argument)
 	CLEANUP(amendments) struct amendments old = { 0 };
 
 	if (!read_old_store(changes, &old))
-		for_each_amendment(amendment, &old)
+		for_each_item(amendment, &old)
 			reconciler_receive(&changes->reconciler, amendment);
 }
 

@@ -89,7 +89,7 @@ static int check_room(const struct command_request *request, struct error *err)
 {
 	size_t count = 0;
 
-	for_each_amendment(amendment, request->present)
+	for_each_item(amendment, request->present)
 		count += !amendment->has_ended && !amendment_is_rule(amendment) &&
 			 !amendments_find(request->edits, amendment);
 	if (count + request->edits->count > MAX_SETTINGS)
@@ -119,7 +119,7 @@ int command_set(const struct command_request *request, struct error *err)
 
 static bool has_settings_for(const struct command_request *request, const struct amendment *slot)
 {
-	for_each_amendment(amendment, request->present)
+	for_each_item(amendment, request->present)
 		if (amendment->fleet == slot->fleet && !amendment_is_rule(amendment) &&
 		    !strcmp(amendment->setting.rule, slot->setting.rule))
 			return true;
@@ -186,7 +186,7 @@ static void lift_fleet_settings(const struct command_request *request, const cha
 {
 	struct text value;
 
-	for_each_amendment(old, request->present)
+	for_each_item(old, request->present)
 		if (old->fleet && !amendment_is_rule(old) && is_current(request, old) &&
 		    !strcmp(old->setting.rule, name) &&
 		    !(successor && setting_file_value(successor, &old->setting, &value) &&

@@ -39,7 +39,7 @@ static uint64_t left_for(const struct amendments *all, const char *name)
 	const uint64_t now_ns = unix_ns();
 	uint64_t left_ns = FOREVER_NS;
 
-	for_each_amendment(amendment, all)
+	for_each_item(amendment, all)
 		if (amendment->outcome.fate == FATE_IN_FORCE && !amendment_is_lasting(amendment) &&
 		    !strcmp(amendment->setting.rule, name))
 			left_ns = MIN(left_ns, MAX(amendment->expires_unix_ns, now_ns) - now_ns);

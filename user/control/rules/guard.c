@@ -177,7 +177,7 @@ int guard_file(const struct config *file, const struct neighbourhood *near, stru
 {
 	if (file->observe || (file->allow && file->allow->count))
 		return 0;
-	for (const struct rule *rule = file->rules; rule < file->rules + file->rule_count; rule++) {
+	for_each_in(rule, file->rules, file->rule_count) {
 		if (rule->always == ALWAYS_PASS && match_has_protocol(&rule->match, IPPROTO_TCP))
 			return 0;
 		if (guard_rule(

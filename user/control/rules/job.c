@@ -53,7 +53,7 @@ static const struct neighbourhood *look_around(struct job *job)
 /* Returns the error of the first amendment that the change must keep in force, and does not. */
 static int check_kept(struct job *job)
 {
-	for_each_amendment(amendment, &job->amendments) {
+	for_each_item(amendment, &job->amendments) {
 		const struct amendment *old = amendments_find(job->present, amendment);
 		const struct outcome *outcome = &amendment->outcome;
 

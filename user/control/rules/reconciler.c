@@ -49,7 +49,7 @@ static uint64_t until_look_ns(const struct reconciler *reconciler)
 static void tell_fates(const struct amendments *before, const struct amendments *after,
 		       json_t *warnings)
 {
-	for_each_amendment(amendment, after) {
+	for_each_item(amendment, after) {
 		const struct amendment *old = amendments_find(before, amendment);
 		const struct outcome *outcome = &amendment->outcome;
 		const bool was_live = old && !old->has_ended;
@@ -213,7 +213,7 @@ static int switch_over(struct reconciler *reconciler, struct job *job)
 
 static bool has_failed_amendments(const struct reconciler *reconciler)
 {
-	for_each_amendment(amendment, &reconciler->amendments)
+	for_each_item(amendment, &reconciler->amendments)
 		if (amendment->outcome.fate == FATE_FAILED)
 			return true;
 	return false;
@@ -325,7 +325,7 @@ static struct job *job_for(struct reconciler *reconciler, struct change *change)
  */
 static void leave_out_failures(const struct reconciler *reconciler, struct amendments *all)
 {
-	for_each_amendment(amendment, all) {
+	for_each_item(amendment, all) {
 		const bool is_costly = amendment_is_rule(amendment) || amendment->setting.has_from;
 		struct outcome *outcome = &amendment->outcome;
 

@@ -26,7 +26,7 @@ static struct status_settings list_settings(const struct reconciler *reconciler)
 	struct status_settings list = { 0 };
 	struct text file_value;
 
-	for_each_amendment(amendment, &reconciler->amendments) {
+	for_each_item(amendment, &reconciler->amendments) {
 		const struct setting *setting = &amendment->setting;
 
 		if (amendment->outcome.fate != FATE_IN_FORCE || amendment_is_rule(amendment) ||
@@ -123,7 +123,7 @@ void report_status(const struct reconciler *reconciler, struct status *status)
 
 	status->settings = list_settings(reconciler);
 	status->added_rules = list_added_rules(reconciler);
-	for_each_amendment(amendment, &reconciler->amendments)
+	for_each_item(amendment, &reconciler->amendments)
 		if (amendment->outcome.cause)
 			report_fate(amendment, status);
 	status->reverted = commit_confirm->phase == COMMIT_CONFIRM_REVERTED;
@@ -147,7 +147,7 @@ size_t report_unapplied(const struct reconciler *reconciler)
 {
 	size_t count = 0;
 
-	for_each_amendment(amendment, &reconciler->amendments)
+	for_each_item(amendment, &reconciler->amendments)
 		count += amendment->fleet && is_fault(amendment);
 	return count;
 }

@@ -94,7 +94,7 @@ static bool is_lifted_from_above(const struct amendments *all, const struct amen
 static void resolve_ended(const struct amendments *all, uint64_t now_unix_ns,
 			  struct outcome *outcomes)
 {
-	for_each_amendment(amendment, all) {
+	for_each_item(amendment, all) {
 		const struct outcome *last = &amendment->outcome;
 		struct outcome *outcome = &outcomes[amendment - all->items];
 
@@ -164,7 +164,7 @@ static int resolve_rules(const struct config *file, const struct amendments *all
 {
 	CLEANUP(candidates) struct candidates rules = { 0 };
 
-	for_each_amendment(amendment, all) {
+	for_each_item(amendment, all) {
 		const struct candidate rule = { amendment, &out->outcomes[amendment - all->items] };
 
 		if (!amendment_is_rule(amendment) || rule.outcome->fate)
@@ -362,7 +362,7 @@ static void resolve_settings_of(struct rule *rule, const struct amendments *all,
 
 	alone.rules = rule;
 	alone.rule_count = 1;
-	for_each_amendment(amendment, all) {
+	for_each_item(amendment, all) {
 		const struct candidate setting = { amendment,
 						   &out->outcomes[amendment - all->items] };
 
@@ -385,7 +385,7 @@ static int resolve_settings(const struct amendments *all, const struct neighbour
 
 	for (size_t i = 0; i < out->base->rule_count; i++)
 		resolve_settings_of(&out->base->rules[i], all, near, out);
-	for_each_amendment(amendment, all) {
+	for_each_item(amendment, all) {
 		const struct candidate setting = { amendment,
 						   &out->outcomes[amendment - all->items] };
 
@@ -423,7 +423,7 @@ void cleanup_resolution(struct resolution *resolution)
 
 bool resolve_needs_neighbourhood(const struct config *file, const struct amendments *all)
 {
-	for_each_amendment(amendment, all)
+	for_each_item(amendment, all)
 		if (amendment_is_rule(amendment) && !amendment->has_ended && !amendment->forced)
 			return true;
 	return file->deny;

@@ -42,7 +42,7 @@ static int check_arrival(struct change *change, struct error *err)
 	const struct reconciler *reconciler = &((struct command *)change)->changes->reconciler;
 	const char *cause = reconciler->failure.text;
 
-	for_each_amendment(edit, &change->edits) {
+	for_each_item(edit, &change->edits) {
 		const struct amendment *here = amendments_find(&reconciler->amendments, edit);
 
 		if (here && here->outcome.rc && !fate_is_final(here, here->outcome.fate))

@@ -304,7 +304,7 @@ int links_attach(struct dataplane *dataplane, const struct config *config,
 			 __ATOMIC_SEQ_CST);
 	remove_other_links(pin_dir, config);
 	remove_other_members(pin_dir, &all, config, key);
-	for (struct attempt *each = attempts.items; each < attempts.items + count; each++) {
+	for_each_in(each, attempts.items, count) {
 		if (each->created || each->swapped)
 			note_driver_has_program(&each->interface);
 		else

@@ -264,8 +264,7 @@ static json_t *describe_harms(const struct finding *finding)
 {
 	json_t *harms = json_array();
 
-	for (const struct harm *harm = finding->harms; harm < finding->harms + finding->harm_count;
-	     harm++)
+	for_each_in(harm, finding->harms, finding->harm_count)
 		json_array_append_new(harms, json_pack("{s:s, s:s, s:I, s:f}", "service",
 						       service_name(&harm->service).s, "counted",
 						       service_unit(&harm->service), "calm_samples",

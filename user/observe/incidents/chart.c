@@ -22,8 +22,7 @@ struct chart chart_of(const struct incident *incident, size_t most_bars, enum me
 	chart.bar_s = roundup((last_s - chart.first_s) / most_bars + 1, incident->step_s);
 	chart.count = (last_s - chart.first_s) / chart.bar_s + 1;
 	chart.bars = xcalloc(chart.count, sizeof(*chart.bars));
-	for (const struct moment *moment = incident->timeline;
-	     moment < incident->timeline + incident->moment_count; moment++) {
+	for_each_in(moment, incident->timeline, incident->moment_count) {
 		struct bar *bar = &chart.bars[(moment->time_s - chart.first_s) / chart.bar_s];
 		const uint64_t passed = amount_of(moment->passed, measure);
 		const uint64_t total = amount_of(moment_arrivals(moment), measure);

@@ -35,8 +35,7 @@ static json_t *arrivals_of(const struct incident *incident)
 {
 	json_t *rows = json_array();
 
-	for (const struct moment *moment = incident->timeline;
-	     moment < incident->timeline + incident->moment_count; moment++) {
+	for_each_in(moment, incident->timeline, incident->moment_count) {
 		const struct load load = moment_arrivals(moment);
 
 		if (moment->time_s + incident->step_s > incident->started_s &&
@@ -117,7 +116,7 @@ static struct load peak_of(const struct incident *sum, const struct incident *sh
 	CLEANUP(free) struct load *seconds = xcalloc(added_s + 1, sizeof(*seconds));
 	struct load peak = { 0 }, untimed = { 0 };
 
-	for (const struct incident *share = shares; share < shares + count; share++) {
+	for_each_in(share, shares, count) {
 		if (!added_s || !share->moment_count)
 			add_load(&untimed, share->peak);
 		for (size_t i = 0; i < share->moment_count * share->step_s; i++) {
@@ -193,7 +192,7 @@ json_t *fleet_sum_of(const struct answer *answers, size_t count)
 	CLEANUP(shares) struct shares shares = { 0 };
 	json_t *silent = json_array();
 
-	for (const struct answer *answer = answers; answer < answers + count; answer++) {
+	for_each_in(answer, answers, count) {
 		CLEANUP(json_decref) json_t *json = json_loadb(answer->data, answer->size, 0, NULL);
 
 		if (!json_is_array(json))

@@ -187,10 +187,8 @@ static size_t print_protocol(FILE *out, const struct incident *incident, const c
 {
 	size_t count = 0;
 
-	for (const struct vector *vector = incident->vectors;
-	     vector < incident->vectors + incident->vector_count; vector++) {
-		for (const struct upstream_rule *rule = vector->rules;
-		     rule < vector->rules + vector->rule_count; rule++) {
+	for_each_in(vector, incident->vectors, incident->vector_count) {
+		for_each_in(rule, vector->rules, vector->rule_count) {
 			if (rule->is_harmful != is_harmful ||
 			    strstr(rule->flow, family) != rule->flow || is_repeated(incident, rule))
 				continue;

@@ -223,8 +223,7 @@ static void print_vectors(FILE *out, const struct incident *incident)
 		"<section>\n<h2>What arrived</h2>\n<table>\n<tr><th>Vector</th><th class=\"wide\">Seen (UTC)</th>"
 		"<th class=\"figure\">Packets</th><th class=\"figure\">%s</th></tr>\n",
 		observed ? "Would refuse" : "Refused");
-	for (const struct vector *vector = incident->vectors;
-	     vector < incident->vectors + incident->vector_count; vector++) {
+	for_each_in(vector, incident->vectors, incident->vector_count) {
 		print_text(out, "<tr><td>", vector->text, "</td>");
 		fprintf(out,
 			"<td class=\"tight wide\">%s &ndash; %s</td><td class=\"figure\">%s</td>"
@@ -303,8 +302,7 @@ static void print_upstream_rules(FILE *out, const struct incident *incident)
 {
 	size_t count = 0;
 
-	for (const struct vector *vector = incident->vectors;
-	     vector < incident->vectors + incident->vector_count; vector++) {
+	for_each_in(vector, incident->vectors, incident->vector_count) {
 		for (size_t i = 0; i < vector->rule_count; i++) {
 			if (vector->rules[i].is_harmful)
 				continue;

@@ -129,8 +129,7 @@ static void take_calm_traffic(struct recorder *recorder)
 	traffic_shrink(&recorder->calm, CALM_SAMPLES);
 	recorder->calm.seconds = fmax(recorder->calm.seconds, 1);
 	/* The attack may have begun late in the last second. */
-	for (const struct moment *moment = recorder->lead_in;
-	     moment < recorder->lead_in + INCIDENT_MARGIN_S; moment++) {
+	for_each_in(moment, recorder->lead_in, INCIDENT_MARGIN_S) {
 		if (!moment->time_s || moment->time_s + 1 >= recorder->incident.started_s)
 			continue;
 		packets += (double)moment->passed.packets;
@@ -172,8 +171,7 @@ static void count_amounts(struct incident *incident, const struct moment *amount
 
 static void count_refusals(struct incident *incident, const struct second *second)
 {
-	for (const struct refusal_count *count = second->refusals;
-	     count < second->refusals + second->refusal_count; count++) {
+	for_each_in(count, second->refusals, second->refusal_count) {
 		if (count->refused)
 			tallies_add(&incident->refusers, count->reason, count->refused);
 		if (count->would_refuse)

@@ -91,8 +91,7 @@ struct text refused_share_text(const struct incident *incident)
 	const bool is_observed = incident_is_observed(incident);
 	uint64_t packets = 0, refused = 0;
 
-	for (const struct vector *vector = incident->vectors;
-	     vector < incident->vectors + incident->vector_count; vector++) {
+	for_each_in(vector, incident->vectors, incident->vector_count) {
 		packets += vector->packets;
 		refused += vector->refused + (is_observed ? vector->would_refuse : 0);
 	}

@@ -81,7 +81,7 @@ static void on_answers(void *context, const struct answer *answers, size_t count
 		json_object_set_new(sum, tables[table], json_array());
 		json_array_append_new(indexes, json_object());
 	}
-	for (const struct answer *answer = answers; answer < answers + count; answer++) {
+	for_each_in(answer, answers, count) {
 		CLEANUP(json_decref) json_t *part = json_loadb(answer->data, answer->size, 0, NULL);
 
 		if (!json_is_object(part)) {
