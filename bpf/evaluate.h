@@ -7,6 +7,7 @@
 #include "limit/batch.h"
 #include "limit/fleet_quota.h"
 #include "limit/lease.h"
+#include "limit/retransmission.h"
 #include "limit/window_rules.h"
 #include "match/ban_trust.h"
 #include "match/classify.h"
@@ -229,6 +230,8 @@ HG_INLINE bool apply_rule(struct xdp_md *ctx, struct cpu_state *cpu, __u32 posit
 
 	if (unlikely(outcome == NOT_PLAIN))
 		outcome = charge_any_rule(cpu, position, counters);
+	if (outcome == LIMITED && may_borrow(cpu, position))
+		outcome = lend(ctx, cpu, counters);
 	if (likely(outcome != BANNED))
 		return note_outcome(&cpu->decision, rule, position, outcome, counters);
 	cpu->decision = decision_for(HG_REASON_BAN);

@@ -17,7 +17,7 @@ HG_INLINE void begin_packet(struct cpu_state *cpu)
 	cpu->args.now_ns = 0;
 	if (unlikely(cpu->tick != tick)) {
 		cpu->tick = tick;
-		cpu->strays = 0;
+		cpu->strays = cpu->refused_attempts = 0;
 		advance_coarse_clock();
 	}
 	in_memory(cpu);
@@ -43,6 +43,8 @@ HG_INLINE void observe(struct xdp_md *ctx, struct packet *packet, struct decisio
 		if (is_worth_noting(packet))
 			note_passing(ctx, packet, counters);
 		follow_cookies(ctx, &packet->headers);
+	} else {
+		note_shedding(packet, decision.reason);
 	}
 	if (unlikely(decision.reason == HG_REASON_MALFORMED))
 		count_malformed(ctx);

@@ -185,7 +185,7 @@ HG_INLINE enum hg_action_result syncookie_validate(struct xdp_md *ctx, struct pa
 	const bool is_familiar = sighting == SIGHTING_FAMILIAR;
 
 	if (is_familiar && may_send_cookies())
-		sighting = sight(key_of_incoming(headers), coarse_time_ns());
+		sighting = sight_now(key_of_incoming(headers));
 	if (is_seen(sighting))
 		return HG_ACTION_QUEUED;
 

@@ -142,8 +142,8 @@ HG_INLINE enum sighting add_first_packet(struct hg_first_packets *ring, __u64 ke
 	return SIGHTING_UNSURE;
 }
 
-/* Looks @key up among the first packets, and adds it if it is new. Returns an enum sighting. */
-VERIFIED_ALONE int sight(__u64 key, __u64 now_ns)
+/* Looks @key up among the first packets, and records nothing. Returns an enum sighting. */
+VERIFIED_ALONE int find_like(__u64 key, __u64 now_ns)
 {
 	struct hg_first_packets *ring = ring_of(key);
 
@@ -165,7 +165,27 @@ VERIFIED_ALONE int sight(__u64 key, __u64 now_ns)
 		if (age_in_steps(held, entry) <= (int)SEEN_LASTS_STEPS)
 			return SIGHTING_REPEAT;
 	}
-	return add_first_packet(ring, key, now_ns);
+	return SIGHTING_FIRST;
+}
+
+/* Looks @key up among the first packets, and adds it if it is new. */
+HG_INLINE enum sighting sight(__u64 key, __u64 now_ns)
+{
+	struct hg_first_packets *ring = ring_of(key);
+
+	if (unlikely(!ring))
+		return SIGHTING_UNSURE;
+
+	const enum sighting sighting =
+		unlikely(may_be_in_ring(ring, key)) ? find_like(key, now_ns) : SIGHTING_FIRST;
+
+	return sighting == SIGHTING_FIRST ? add_first_packet(ring, key, now_ns) : sighting;
+}
+
+/* Does the same in a call, where that costs less than the code would. */
+VERIFIED_ALONE int sight_now(__u64 key)
+{
+	return sight(key, coarse_time_ns());
 }
 
 VERIFIED_ALONE int remember_visit(struct hg_timed_set *set, __u64 key, __u32 now_s)
@@ -212,10 +232,7 @@ HG_INLINE enum sighting record_sighting(__u64 visit, __u64 key)
 		return SIGHTING_FAMILIAR;
 	}
 
-	struct hg_first_packets *ring = ring_of(key);
-	const int sighting = likely(ring && !may_be_in_ring(ring, key)) ?
-				     add_first_packet(ring, key, now_ns) :
-				     sight(key, now_ns);
+	const enum sighting sighting = sight(key, now_ns);
 
 	if (unlikely(sighting == SIGHTING_REPEAT) && remember_visit(visits, visit, now_s))
 		count_insert(HG_OPTIONAL_SEEN);

@@ -50,6 +50,14 @@ struct decision {
 	__u32 reason;  /* enum hg_reason */
 };
 
+/* Why a packet may take its source beyond the limit. The source repays that as usual. */
+enum overdraft {
+	OVERDRAFT_NONE,
+	OVERDRAFT_OF_DATAGRAM, /* It is the rest of a datagram that was admitted. */
+	OVERDRAFT_OF_RETRY,    /* It is a retransmission; see limit/retransmission.h. */
+	OVERDRAFT_OF_CROWD,    /* So too, and a whole burst of first attempts may have been shed. */
+};
+
 /*
  * One packet's charge under one rule, as the limiters take it. It names the rule by index, because
  * a pointer in a struct is lost to a function that is verified alone.
@@ -63,9 +71,9 @@ struct charge_args {
 	__u32 tokens;	    /* 1, or the packet's bytes */
 	__u8 policy, position, tier;
 	__u8 address_kind;
-	__u8 may_ban;	   /* A refusal counts towards the rule's `ban`. */
-	__u8 must_ban;	   /* This refusal was the last that `ban` allows; see ban_if_due(). */
-	__u8 may_overdraw; /* It is the rest of a datagram that was admitted. */
+	__u8 may_ban;	/* A refusal counts towards the rule's `ban`. */
+	__u8 must_ban;	/* This refusal was the last that `ban` allows; see ban_if_due(). */
+	__u8 overdraft; /* enum overdraft */
 };
 
 HG_INLINE const struct hg_policy *policy_at(__u32 index)

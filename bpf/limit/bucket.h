@@ -33,7 +33,7 @@ VERIFIED_ALONE int try_caches(struct charge_args *args, struct hg_counters *coun
 
 	const struct charge charge = begin_charge(args, counters);
 
-	if (was_refused && (charge.rule->ban_after || args->may_overdraw))
+	if (was_refused && (charge.rule->ban_after || args->overdraft))
 		return TRY_LRU;
 	if (was_refused)
 		return is_refused_now(cached, args, charge.tier) ? LIMITED : TRY_LRU;
@@ -49,7 +49,7 @@ VERIFIED_ALONE int try_caches(struct charge_args *args, struct hg_counters *coun
 		*debt = balance.debt;
 		return outcome;
 	}
-	if (charge.rule->ban_after || args->may_overdraw ||
+	if (charge.rule->ban_after || args->overdraft ||
 	    !copy_refuses(&way, &charge, args->tick, &balance))
 		return TRY_LRU;
 	drop_cache_store(cached, args, &charge, balance.debt);
@@ -98,7 +98,7 @@ HG_INLINE enum outcome charge_bucket_now(struct charge_args *args, struct hg_cou
 HG_INLINE enum outcome charge_bucket(struct charge_args *args, const struct hg_rule *rule,
 				     const struct hg_tier *tier, struct hg_counters *counters)
 {
-	if (!args->may_overdraw && drop_cache_refuses(args, rule, tier, kernel_tick()))
+	if (!args->overdraft && drop_cache_refuses(args, rule, tier, kernel_tick()))
 		return LIMITED;
 	return charge_bucket_now(args, counters);
 }

@@ -87,8 +87,8 @@ VERIFIED_ALONE int charge_in_lru(struct charge_args *args, struct hg_counters *c
 		return NOT_IN_LRU;
 
 	struct balance balance = { .virtual_time = hg_virtual_time(charge.tier, charge.now_ns) };
-	const __u64 most_debt = charge.tier->capacity + (overdraft_of(args, charge.rule)
-							 << (charge.rule->token_shift & 63));
+	const __u64 most_debt =
+		charge.tier->capacity + overdraft_units(args, charge.rule, charge.tier);
 	enum outcome outcome = charge_by_swapping(bucket, &charge, &balance, most_debt);
 
 	if (charge.rule->flags & HG_RULE_BATCHED)

@@ -32,7 +32,8 @@ HG_INLINE __u32 tokens_under(const struct hg_rule *rule, const struct hg_headers
 {
 	if (likely(!(rule->flags & HG_RULE_BYTES)))
 		return 1;
-	return rule->flags & HG_RULE_BY_FIRST_FRAGMENT ? headers->datagram_bytes : headers->bytes;
+	return rule->flags & HG_RULE_BY_FIRST_FRAGMENT ? opaque(headers->datagram_bytes) :
+							 opaque(headers->bytes);
 }
 
 /* An aggregate that is larger than the whole bucket only empties it, or it could never pass. */
@@ -47,12 +48,26 @@ HG_INLINE __u64 cost_under(const struct hg_rule *rule, const struct hg_tier *tie
 #define MAX_FRAGMENTS 64
 #define MAX_DATAGRAM_BYTES 65535
 
-/* Returns by how many tokens the packet may exceed the limit. The source repays them as usual. */
-HG_INLINE __u64 overdraft_of(const struct charge_args *args, const struct hg_rule *rule)
+/* A retransmission may borrow this part of the burst, and at least its own token. */
+#define RETRY_LOAN_DIVISOR 16
+
+/* Returns by how many tokens the rest of a datagram may exceed the limit. */
+HG_INLINE __u64 overdraft_tokens(const struct charge_args *args, const struct hg_rule *rule)
 {
-	if (likely(!args->may_overdraw))
+	if (likely(!args->overdraft))
 		return 0;
 	return rule->flags & HG_RULE_BYTES ? MAX_DATAGRAM_BYTES : MAX_FRAGMENTS;
+}
+
+/* Returns by how many units of virtual time the packet may exceed a bucket's capacity. */
+HG_INLINE __u64 overdraft_units(const struct charge_args *args, const struct hg_rule *rule,
+				const struct hg_tier *tier)
+{
+	if (args->overdraft == OVERDRAFT_OF_CROWD)
+		return tier->capacity;
+	if (args->overdraft == OVERDRAFT_OF_RETRY)
+		return hg_max(tier->capacity / RETRY_LOAN_DIVISOR, args->cost);
+	return overdraft_tokens(args, rule) << (rule->token_shift & 63);
 }
 
 HG_INLINE union hg_address source_under(const struct hg_rule *rule,
@@ -85,7 +100,7 @@ HG_INLINE void set_source(struct charge_args *args, const struct packet *packet,
 	args->position = position;
 	args->tier = tier_index;
 	args->address_kind = headers->address_kind;
-	args->may_overdraw = packet->follows_first;
+	args->overdraft = packet->follows_first * OVERDRAFT_OF_DATAGRAM;
 	args->tokens = tokens_under(rule, headers);
 }
 

@@ -131,7 +131,7 @@ VERIFIED_ALONE int check_quota(struct charge_args *args, struct hg_counters *cou
 		counters->tables.untracked_packets++;
 	if (first_tokens)
 		__sync_fetch_and_add(&quota_entry->used, first_tokens);
-	if (hg_quota_admits(quota_entry, now_ns) || args->may_overdraw)
+	if (hg_quota_admits(quota_entry, now_ns) || args->overdraft)
 		return FLEET_VERDICT_IN_QUOTA;
 	set_throttled(quota_entry);
 	count_towards_ban(args, rule, &quota_entry->limited);

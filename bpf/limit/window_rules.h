@@ -42,7 +42,7 @@ VERIFIED_ALONE int charge_window(struct charge_args *args, struct hg_counters *c
 	}
 
 	renew_era(bucket, &window);
-	window.limit += overdraft_of(args, current_rule(args));
+	window.limit += overdraft_tokens(args, current_rule(args));
 
 	enum outcome outcome = charge_window_in_lru(bucket, &window, charge.cost);
 

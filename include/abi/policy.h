@@ -178,6 +178,8 @@ struct hg_policy {
 	__u32 floor_per_s,
 		floor_cost_ns; /* of `protect`; a packet costs one second over the floor */
 	__u8 protect;	       /* enum hg_protect_mode */
+	__u64 lending_rules;   /* A retransmission may borrow from these; see
+				  bpf/limit/retransmission.h. */
 };
 
 /* Each policy has its own targets, so they change with the rules in one store. */

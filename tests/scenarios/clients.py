@@ -464,7 +464,6 @@ def _victim_sockets(visit, count):
 @client(flood="own")
 def victim(visit):
     """The forged address itself, on the flooded port. The flood has spent its budget."""
-    visit.patience_s = 4
     connections = _victim_sockets(visit, 10)
     yield
     return _fetch_all(visit, connections, 2)

@@ -36,7 +36,7 @@ QUICK = [Cell(MAIN_RULES, "hairpin", "none"), Cell(MAIN_RULES, "syn-first", "syn
 
 LEGEND = f"""
 .  as good as paused      1  so too, after one retransmission at first contact
-FAIL, FAIL4, FAIL6  worse, over both IP versions or one      N/M  successes, measured but not judged
+FAIL, FAIL4, FAIL6  worse, over both IP versions or one
 Floods have {FLOOD_RATE} packets a second or more. The floor of `protect`, and the shared caps
 that a flood meets, are scaled down to {SCALED_RATE}/s. The rest is as shipped.
 AT MOST is the floors that the flood meets, and 3%. Under rush, early-rush and busy, which are
@@ -117,9 +117,6 @@ def judge_client(name, enforcing, paused):
     results = {version: enforcing["clients"].get(f"{name}/{version}") for version in (4, 6)}
     if not results[4]:
         return "", []
-    if name in enforcing["victims"]:
-        return "/".join(str(sum(result[key] for result in results.values()))
-                        for key in ("succeeded", "attempts")), []
     faults = [(version, fault) for version, result in results.items() for fault in client_faults(
         result, paused["clients"][f"{name}/{version}"], not enforcing["is_calm"])]
     if versions := {version for version, _ in faults}:

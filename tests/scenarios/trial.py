@@ -79,7 +79,6 @@ class Trial:
             self.config["protect"] = {"floor": f"{floor}/s"}
         self.caps = [PROTECT] if self.protects else []  # One of them must refuse the flood.
         self.crowd_users = CROWD_USERS
-        self.victims = []  # These clients are measured but not judged.
 
     def start_flood(self):
         rate = self.order["flood"] == "syn" and self.host.syn_flood_rate or FLOOD_RATE
@@ -108,8 +107,6 @@ class Trial:
         met = self.rules_that_meet([pattern.frame for pattern in self.patterns])
         if self.order["flood"] == "own":
             self.caps += [rule["name"] for rule in met]
-            self.victims = [name for name, port in (("victim", 443), ("victim-22", 22))
-                            if any(rule in met for rule in rules_of_port(port))]
             return
         self.caps += [rule["name"] for rule in met
                       if rules.is_shared(rule) or rule.get("always") == "drop"]
@@ -187,7 +184,6 @@ class Trial:
             "is_first_time": visit.is_first_time} for visit, name in visits.items()}
         print(headgate.cli("status", status=None).stdout)
         return {"is_calm": self.flood.is_calm, "flood": flood, "clients": clients,
-                "victims": self.victims,
                 "overflows": wire.overflows(), "refusals": refusals(headgate),
                 "bans": sum(rule["bans"] for rule in headgate.stats()["rules"])}
 

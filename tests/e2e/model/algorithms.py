@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """One source's state under each algorithm. Times are Unix seconds, as exact fractions."""
 
+import collections
 import re
 from fractions import Fraction
 
@@ -69,9 +70,15 @@ class SlidingLog:
     def full(self):
         return not self.admissions
 
+    def spent(self, limit):
+        """What a window was overdrawn by does not count in the next."""
+        by_weight = collections.Counter()
+        for time, amount in self.admissions:
+            by_weight[self.weight(time)] += amount
+        return sum(weight * min(amount, limit) for weight, amount in by_weight.items())
+
     def take(self, cost, overdraft):
-        spent = sum(self.weight(time) * amount for time, amount in self.admissions)
-        if int(spent) + cost > self.limit.count + overdraft:
+        if int(self.spent(self.limit.count + overdraft)) + cost > self.limit.count + overdraft:
             return False
         self.admissions.append((self.now, cost))
         return True

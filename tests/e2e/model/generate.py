@@ -133,10 +133,13 @@ def _payload(rng, sizes):
 def _tcp(rng, source, options, ports):
     flags = rng.choice([packets.SYN, packets.ACK, rng.randrange(256)])
     payload = _payload(rng, [0, 0, 1400, 8000])
+    tcp_options, sequence = b"\1" * rng.choice([0, 12, 40]), rng.choice([1, 2])
     frame = packets.tcp(source, flags=flags, payload=payload, **ports, **options,
-                        tcp_options=b"\1" * rng.choice([0, 12, 40]))
-    return Packet(frame, proto="tcp", payload=payload, tcp_flags=flags, **ports,
-                  new=flags & (packets.SYN | packets.ACK) == packets.SYN)
+                        tcp_options=tcp_options, sequence=sequence)
+    is_new = flags & (packets.SYN | packets.ACK) == packets.SYN
+    return Packet(frame, proto="tcp", payload=payload, tcp_flags=flags, **ports, new=is_new,
+                  attempt=sequence if is_new and tcp_options else None,
+                  contents=(flags, tcp_options, payload))
 
 
 def _udp(rng, source, options, ports):
@@ -148,7 +151,8 @@ def _udp(rng, source, options, ports):
 def _quic(rng, source, options, ports):
     size, version = rng.choice([1199, 1200, 1400]), rng.choice([packets.QUIC_V1, packets.QUIC_V2])
     frame = packets.quic(source, version=version, size=size, **ports, **options)
-    return Packet(frame, proto="udp", new=size >= 1200, payload=frame[-size:], **ports)
+    return Packet(frame, proto="udp", new=size >= 1200, payload=frame[-size:], **ports,
+                  attempt=0 if size >= 1200 else None, contents=(version, size))
 
 
 def _icmp(rng, source, options, ports):

@@ -4,11 +4,12 @@
 import collections
 import dataclasses
 import functools
+from fractions import Fraction
 from ipaddress import ip_address, ip_network
 
 from .algorithms import ALGORITHMS, Limit, duration
 from .nat64 import forms_of_source, is_translated
-from .seen import Seen
+from .seen import Retransmissions, Seen
 
 INTERFACES = ["eth0", "eth1"]  # A replay's packets arrive on the first.
 TCP_FLAGS = ["fin", "syn", "rst", "psh", "ack", "urg", "ece", "cwr"]
@@ -26,6 +27,8 @@ class Packet:
     source_port: int = None
     tcp_flags: int = None
     new: bool = False
+    attempt: int = None  # of a SYN with options or an Initial: its sequence number or connection ID
+    contents: tuple = dataclasses.field(default=(), repr=False)  # what its checksum covers
     fragment: bool = False
     ttl: int = 64
     payload: bytes = dataclasses.field(default=b"", repr=False)  # as far as this frame has it
@@ -141,15 +144,30 @@ class Rule:
             return 1
         return packet.length + (packet.early_length if self.needs_first_fragment() else 0)
 
+    def limit(self, packet):
+        tier = self.tier(packet)
+        return Limit(self.keys if tier is None else self.keys["overrides"][tier])
+
+    def lends(self):
+        per = self.keys.get("per", {})
+        is_shared = per == "all" or "with" in per and per["ipv4"] == per["ipv6"] == 0
+        return (self.keys.get("algorithm", "token-bucket") == "token-bucket" and
+                "always" not in self.keys and not is_shared and not Limit(self.keys).in_bytes)
+
+    def lend(self, packet, is_shedding):
+        """Returns whether a retransmission that charge() has refused is admitted."""
+        burst = self.limit(packet).burst
+        return self.states[self.bucket(packet)].take(
+            1, burst if is_shedding else max(Fraction(burst, 16), 1))
+
     def charge(self, packet, now, follows_first):
         """Returns whether the packet is admitted.
 
         A source's strikes are its limited packets since its bucket was last full, or its last ban.
         """
-        tier = self.tier(packet)
         key = self.bucket(packet)
         algorithm = self.keys.get("algorithm", "token-bucket")
-        limit = Limit(self.keys if tier is None else self.keys["overrides"][tier])
+        limit = self.limit(packet)
         if follows_first and not limit.in_bytes and self.needs_first_fragment():
             return True
         overdraft = 0
@@ -181,6 +199,9 @@ class Reference:
         self.rules = [Rule(keys) for keys in file["rules"]]
         self.banned_until = {}
         self.seen = Seen()
+        self.retransmissions = Retransmissions(self.seen)
+        self.lenders = ([rule.name for rule in self.rules if rule.lends()]
+                        if any("spare" in rule.keys for rule in self.rules) else [])
         self.datagrams = {}  # the first fragment, its matching rules, whether seen, and its verdict
         self.early_lengths = collections.Counter()
         self.now = 0
@@ -201,8 +222,13 @@ class Reference:
             return self._follow_first(packet, *self.datagrams[packet.datagram])
         packet = dataclasses.replace(packet, early_length=self.early_lengths[packet.datagram])
         matching = [rule for rule in self.rules if rule.matches(packet)]
-        is_seen = self._is_watched(packet) and self.seen.record(packet, self.now)
+        sighting = self._is_watched(packet) and self.seen.record(packet, self.now)
+        is_seen = sighting == "seen"
         verdict = self._apply_rules(packet, matching, is_seen)
+        action, reason = verdict.split()
+        if (sighting == "first" and packet.attempt is not None and action != "pass" and
+                reason not in self.lenders):
+            self.retransmissions.last_shed = self.now
         if packet.fragment and packet.port:
             self.datagrams[packet.datagram] = packet, matching, is_seen, verdict
         elif packet.fragment and verdict.startswith("pass"):
@@ -211,8 +237,20 @@ class Reference:
 
     def is_undecided(self, time, packet):
         """Whether the manual leaves it open if the packet is seen."""
-        return not packet.settled and self.seen.is_undecided(self._with_nat64(packet),
-                                                             max(self.now, time))
+        if packet.settled:
+            return False
+        packet, now = self._with_nat64(packet), max(self.now, time)
+        return (self.seen.is_undecided(packet, now) or
+                packet.attempt is not None and self.retransmissions.is_undecided(packet, now))
+
+    def _borrows(self, rule, packet):
+        retransmissions = self.retransmissions
+        if (packet.attempt is None or rule.name not in self.lenders or
+                not retransmissions.may_borrow(rule.name, packet, self.now) or
+                not rule.lend(packet, retransmissions.is_shedding(self.now))):
+            return False
+        retransmissions.borrow(rule.name, packet, self.now)
+        return True
 
     def _with_nat64(self, packet):
         return dataclasses.replace(packet, nat64=self.file.get("nat64", ()))
@@ -241,14 +279,15 @@ class Reference:
                     return f"{always} {rule.name}"
                 observed.append(rule.name)
                 continue
-            limited = not rule.charge(packet, self.now, follows_first)
+            is_over = not rule.charge(packet, self.now, follows_first)
+            limited = is_over and not self._borrows(rule, packet)
             rule.counters["limited" if limited else "admitted"] += 1
             action = rule.keys.get("action", "drop")
+            if is_over and action != "observe" and rule.earns_ban(packet):
+                until = self.now + duration(rule.keys["ban"]["for"])
+                self.banned_until[rule.source(packet)] = until
             if limited and action == "observe":
                 observed.append(rule.name)
             elif limited:
-                if rule.earns_ban(packet):
-                    until = self.now + duration(rule.keys["ban"]["for"])
-                    self.banned_until[rule.source(packet)] = until
                 return f"{action} {rule.name}"
         return "pass " + (observed[0] if observed else "admitted" if matching else "unmatched")

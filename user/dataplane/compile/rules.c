@@ -210,6 +210,22 @@ static bool can_batch(const struct rule *rule, const struct hg_rule *compiled, u
 	       rate_per_second(&rule->limit.rate) <= MAX_BATCHED_PER_S;
 }
 
+/* Returns whether the file may shed a first attempt to connect, and waits for its retransmission.
+ */
+static bool expects_retransmissions(const struct config *config)
+{
+	for (size_t i = 0; i < config->rule_count; i++)
+		if ((config->rules[i].spare & SPARE_SEEN) || rule_sends_cookies(&config->rules[i]))
+			return true;
+	return config->protect.mode == HG_PROTECT_ON;
+}
+
+static bool can_lend(const struct rule *rule, const struct hg_rule *compiled)
+{
+	return rule_counts_sources(rule) && rule->algorithm == ALGORITHM_TOKEN_BUCKET &&
+	       !(compiled->flags & (HG_RULE_BYTES | HG_RULE_FLEET));
+}
+
 uint64_t compile_rules(const struct config *config, const struct prefix_table *sources,
 		       const struct succession *succession, struct hg_policy *policy)
 {
@@ -228,7 +244,7 @@ uint64_t compile_rules(const struct config *config, const struct prefix_table *s
 	policy->floor_per_s = protect_floor_per_s(&config->protect);
 	policy->floor_cost_ns = NS_PER_S / policy->floor_per_s;
 	policy->notes = policy->protect ? HG_NOTES_RETURNING | HG_NOTES_DATAGRAMS : 0;
-	policy->rules_to_survey = policy->rules_sparing_seen = 0;
+	policy->rules_to_survey = policy->rules_sparing_seen = policy->lending_rules = 0;
 
 	for (size_t i = 0; i < config->rule_count; i++) {
 		const struct rule *rule = &config->rules[i];
@@ -258,6 +274,9 @@ uint64_t compile_rules(const struct config *config, const struct prefix_table *s
 		assign_tiers(i, sources, tier_of_override, policy);
 		if (can_batch(rule, compiled, succession->online_cpus))
 			compiled->flags |= HG_RULE_BATCHED;
+		policy->lending_rules |= (uint64_t)can_lend(rule, compiled) << i;
 	}
+	if (!expects_retransmissions(config))
+		policy->lending_rules = 0;
 	return emptied;
 }
