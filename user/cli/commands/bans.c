@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/keywords.h"
 #include "base/log.h"
 #include "base/units.h"
 #include "cli/client.h"
@@ -28,14 +29,37 @@ struct named_sources {
  * Parsing here lets an error name its line. But the daemon gets the text as it was written, since
  * only the daemon knows how much a bare IPv6 address stands for.
  */
-static int take_entry(const char *entry, void *argument, struct error *err)
+static int take_entry(const char *entry, struct named_sources *sources, struct error *err)
 {
-	struct named_sources *sources = argument;
 	const int rc = prefixes_add(&sources->parsed, entry, NULL, err);
 
 	if (!rc)
 		json_array_append_new(sources->texts, json_string(entry));
 	return rc;
+}
+
+/* Unlike a list file, a command's input has no options, so it holds nothing but entries. */
+static int take_line(struct slice line, struct named_sources *sources, struct error *err)
+{
+	struct text entry;
+
+	if (memchr(line.start, '\0', line.end - line.start))
+		return fail(
+			err, EINVAL,
+			"a NUL byte, as in UTF-16 or a compressed file; save the list as plain UTF-8 text");
+	line.end = slice_find((struct slice){ line.start, slice_find(line, '#') }, ';');
+	if (slice_skip(line, " \t,|") == line.end)
+		return 0;
+	if (copy_trimmed(line.start, line.end - line.start, &entry)) {
+		const int rc = take_entry(entry.s, sources, err);
+
+		if (rc != -EINVAL || strchr(entry.s, '-') || !strpbrk(entry.s, ", \t"))
+			return rc;
+	}
+	return fail(
+		err, EINVAL,
+		"%s is not one address, prefix or range; write one on each line, and start a comment with #",
+		quoted(entry.s).s);
 }
 
 static int read_standard_input(struct named_sources *sources, struct error *err)
@@ -51,8 +75,17 @@ static int read_standard_input(struct named_sources *sources, struct error *err)
 	if (got < 0)
 		return fail(err, errno, "cannot read standard input: %m");
 	evbuffer_add(input, "", 1);
-	return lines_each_entry("standard input", (char *)evbuffer_pullup(input, -1),
-				evbuffer_get_length(input) - 1, take_entry, sources, err);
+
+	const char *text = (char *)evbuffer_pullup(input, -1);
+	struct lines lines = { .rest = { text, text + evbuffer_get_length(input) - 1 } };
+
+	while (lines_next(&lines)) {
+		const int rc = take_line(lines.line, sources, err);
+
+		if (rc)
+			return fail(err, -rc, "standard input:%u: %s", lines.number, err->text);
+	}
+	return 0;
 }
 
 static int add_prefixes(const struct invocation *invocation, json_t *body, struct error *err)

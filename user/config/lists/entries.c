@@ -11,38 +11,38 @@
 #define IPV6_COLONS 7
 #define SHORTEST_NETMASK 8
 
-static bool is_in_word(char character)
-{
-	return isalnum((unsigned char)character) || character & 0x80 || character == '.' ||
-	       character == ':' || character == '/' || character == '-' || character == '_' ||
-	       character == '%' || character == '*';
-}
+/* What a character can be part of. */
+enum {
+	IN_IPV4 = 1,
+	IN_ADDRESS = 2,
+	IN_NAME = 4,
+	IN_WORD = IN_ADDRESS | IN_NAME,
+	IN_GAP = 8,
+};
 
-static bool is_in_address(char character)
-{
-	return isxdigit((unsigned char)character) || character == '.' || character == ':';
-}
+static const uint8_t classes[UINT8_MAX + 1] = {
+	['0' ... '9'] = IN_IPV4 | IN_WORD,
+	['.'] = IN_IPV4 | IN_WORD,
+	['a' ... 'f'] = IN_WORD,
+	['A' ... 'F'] = IN_WORD,
+	[':'] = IN_ADDRESS,
+	['g' ... 'z'] = IN_NAME,
+	['G' ... 'Z'] = IN_NAME,
+	[0x80 ... UINT8_MAX] = IN_NAME,
+	['/'] = IN_NAME,
+	['-'] = IN_NAME,
+	['_'] = IN_NAME,
+	['%'] = IN_NAME,
+	['*'] = IN_NAME,
+	[' '] = IN_GAP,
+	['\t'] = IN_GAP,
+};
 
-static const char *skip_while(const char *at, const char *end, bool (*fits)(char))
+static const char *skip_while(const char *at, const char *end, uint8_t class)
 {
-	while (at < end && fits(*at))
+	while (at < end && classes[(uint8_t)*at] & class)
 		at++;
 	return at;
-}
-
-static bool is_in_ipv4(char character)
-{
-	return isdigit((unsigned char)character) || character == '.';
-}
-
-static bool is_in_name(char character)
-{
-	return character != ':' && is_in_word(character);
-}
-
-static bool is_space(char character)
-{
-	return character == ' ' || character == '\t';
 }
 
 static size_t count_of(const char *at, const char *end, char character)
@@ -60,26 +60,26 @@ static size_t count_of(const char *at, const char *end, char character)
  */
 static const char *skip_address(const char *at, const char *end)
 {
-	const char *stop = skip_while(at, end, is_in_ipv4);
+	const char *stop = skip_while(at, end, IN_IPV4);
 
 	if (count_of(at, stop, '.') >= IPV4_DOTS && *at != '.')
 		return stop;
-	stop = skip_while(at, end, is_in_address);
+	stop = skip_while(at, end, IN_ADDRESS);
 	return memmem(at, stop - at, "::", 2) || count_of(at, stop, ':') >= IPV6_COLONS ? stop : at;
 }
 
 /* Returns where the text after a name and its colon starts, as in "sshd:192.0.2.1"; or NULL. */
 static const char *skip_name(const char *at, const char *end)
 {
-	const char *colon = skip_while(at, end, is_in_name);
+	const char *colon = skip_while(at, end, IN_NAME);
 
 	if (colon + 1 >= end || *colon != ':' || colon[1] == ':')
 		return NULL;
 
 	/* A group of an IPv6 address is no name, even if it is mistyped. */
 	const bool is_group =
-		isdigit((unsigned char)*at) || skip_while(at, colon, is_in_address) == colon;
-	const char *digits_end = skip_while(colon + 1, end, is_in_ipv4);
+		isdigit((unsigned char)*at) || skip_while(at, colon, IN_ADDRESS) == colon;
+	const char *digits_end = skip_while(colon + 1, end, IN_IPV4);
 
 	return !is_group || count_of(colon + 1, digits_end, '.') >= IPV4_DOTS ? colon + 1 : NULL;
 }
@@ -88,41 +88,53 @@ static const char *skip_name(const char *at, const char *end)
 static const char *skip_second_part(const char *at, const char *end)
 {
 	/* hosts.deny writes [2001:db8::]/32. */
-	const char *sign = skip_while(at + (at < end && *at == ']'), end, is_space);
+	const char *sign = skip_while(at + (at < end && *at == ']'), end, IN_GAP);
 
 	if (sign == end || (*sign != '/' && *sign != '-'))
 		return at;
 
-	const char *part = skip_while(sign + 1, end, is_space), *stop = skip_address(part, end);
+	const char *part = skip_while(sign + 1, end, IN_GAP), *stop = skip_address(part, end);
 
 	if (stop == part && *sign == '/')
-		stop = skip_while(part, end, is_in_ipv4);
+		stop = skip_while(part, end, IN_IPV4);
 	return stop > part ? stop : at;
 }
 
-int netmask_length(const struct range *mask)
+int netmask_length(const struct entry *mask)
 {
-	const uint32_t bits = mask->first, host_bits = bits >> 31 ? ~bits : bits;
+	const uint32_t bits = mask->range.first, host_bits = bits >> 31 ? ~bits : bits;
 	const int length = 32 - __builtin_popcount(host_bits);
 
-	if (mask->family != HG_IPV4 || !bits || (host_bits & (host_bits + 1)))
+	if (!mask->is_lone || mask->range.family != HG_IPV4 || !bits ||
+	    (host_bits & (host_bits + 1)))
 		return -1;
 	return length >= SHORTEST_NETMASK ? length : -1;
 }
 
-bool widen_to_prefix(struct range *address, uint64_t length)
+bool entry_widen(struct entry *address, uint64_t length)
 {
-	const struct prefix host = { address->first, address->family,
-				     address->family == HG_IPV4 ? 32 : 128 };
+	const struct prefix host = { address->range.first, address->range.family,
+				     address->range.family == HG_IPV4 ? 32 : 128 };
 
-	if (!length || length > host.length)
+	if (!address->is_lone || !length || length > host.length)
 		return false;
 
 	const struct prefix network = prefix_shorten(&host, length);
 
-	if (network.address != address->first)
+	if (network.address != host.address)
 		return false;
-	address->last = prefix_range(&network).last;
+	address->range.last = prefix_range(&network).last;
+	address->is_lone = false;
+	return true;
+}
+
+bool entry_extend(struct entry *first, const struct entry *last)
+{
+	if (!first->is_lone || !last->is_lone || first->range.family != last->range.family ||
+	    first->range.first > last->range.first)
+		return false;
+	first->range.last = last->range.first;
+	first->is_lone = false;
 	return true;
 }
 
@@ -131,14 +143,22 @@ static int parse(struct slice text, struct range *out, struct error *err)
 {
 	struct text copy = slice_text(text);
 	char *slash = strchr(copy.s, '/');
-	struct range mask;
+	struct entry mask = { .is_lone = true };
 
 	if (slash && slash[-1] == ']')
 		slash[-1] = ' ';
-	if (slash && strchr(slash, '.') && !range_parse(slash + 1, &mask, err) &&
+	if (slash && strchr(slash, '.') && !range_parse(slash + 1, &mask.range, err) &&
 	    netmask_length(&mask) >= 0)
 		copy = text_format("%.*s/%d", (int)(slash - copy.s), copy.s, netmask_length(&mask));
 	return range_parse(copy.s, out, err);
+}
+
+bool entries_exist(struct slice text)
+{
+	struct slice near_miss;
+	struct entry entry;
+
+	return entries_take(&text, &entry, &near_miss);
 }
 
 int entries_fail(struct slice text, struct error *err)
@@ -157,7 +177,7 @@ bool entries_take(struct slice *rest, struct entry *out, struct slice *near_miss
 	while (rest->start < end) {
 		const char *at = rest->start;
 
-		if (!is_in_word(*at)) {
+		if (!(classes[(uint8_t)*at] & IN_WORD)) {
 			rest->start++;
 			continue;
 		}
@@ -171,17 +191,17 @@ bool entries_take(struct slice *rest, struct entry *out, struct slice *near_miss
 		const char *address_end = skip_address(at, end);
 
 		if (address_end == at) {
-			rest->start = skip_name(at, end) ?: skip_while(at, end, is_in_word);
+			rest->start = skip_name(at, end) ?: skip_while(at, end, IN_WORD);
 			continue;
 		}
 
 		const char *stop = is_host ? address_end : skip_second_part(address_end, end);
-		const bool is_whole = stop == end || !is_in_word(*stop) || *stop == ':' ||
-				      (is_host && *stop == '/');
+		const bool is_whole = stop == end || !(classes[(uint8_t)*stop] & IN_WORD) ||
+				      *stop == ':' || (is_host && *stop == '/');
 
-		*out = (struct entry){ .text = { at, stop }, .is_lone = stop == address_end };
+		*out = (struct entry){ .text = { at, stop } };
 		if (!is_whole)
-			out->text.end = skip_while(stop, end, is_in_word);
+			out->text.end = skip_while(stop, end, IN_WORD);
 		rest->start = out->text.end;
 		if (!is_whole &&
 		    slice_skip(out->text, "0123456789abcdefABCDEF.:/-* ") < rest->start) {
@@ -192,7 +212,22 @@ bool entries_take(struct slice *rest, struct entry *out, struct slice *near_miss
 		if (stop - at == 2 && at > start + 1)
 			continue;
 		out->is_malformed = !is_whole || parse(out->text, &out->range, &unused);
+		out->is_lone = stop == address_end && !out->is_malformed;
 		return true;
 	}
 	return false;
+}
+
+bool entry_at_start(struct slice text, struct entry *out)
+{
+	struct slice rest = slice_trim(text), near_miss;
+	const char *start = rest.start + (rest.start < rest.end && *rest.start == '[');
+	const size_t length = text.end - text.start;
+
+	if (length >= sizeof(struct text) || memchr(text.start, '\0', length) ||
+	    !entries_take(&rest, out, &near_miss) || out->text.start != start)
+		return false;
+	if (slice_skip(rest, "]" PORT_CHARACTERS) < rest.end)
+		*out = (struct entry){ .text = text, .is_malformed = true };
+	return true;
 }

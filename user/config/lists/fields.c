@@ -1,9 +1,25 @@
 // SPDX-License-Identifier: MIT
 #include "config/lists/fields.h"
 
-#include <string.h>
+#include <ctype.h>
 
 #include "base/keywords.h"
+
+#define BETWEEN_WORDS " =()[]{}':" TABLE_SEPARATORS
+
+bool slice_equals(struct slice a, struct slice b)
+{
+	return a.end - a.start == b.end - b.start && (a.start == b.start || slice_is_empty(a) ||
+						      !memcmp(a.start, b.start, a.end - a.start));
+}
+
+bool slice_has_word(struct slice text)
+{
+	for (; text.start < text.end; text.start++)
+		if (isalnum((unsigned char)*text.start) || *text.start & 0x80)
+			return true;
+	return false;
+}
 
 const char *slice_find(struct slice text, char character)
 {
@@ -64,6 +80,22 @@ struct slice fields_take(struct slice *rest, char separator)
 	if (rest->start && separator == BLANK_SEPARATOR)
 		rest->start = slice_skip(*rest, " \t");
 	return slice_trim(field);
+}
+
+struct slice words_take(struct slice *rest, struct slice *name)
+{
+	struct slice word = { 0 };
+
+	do {
+		*name = word;
+		word.start = word.end = slice_skip(*rest, BETWEEN_WORDS);
+		while (word.end < rest->end && !strchr(BETWEEN_WORDS, *word.end))
+			word.end = *word.end == '"' ?
+					   slice_find((struct slice){ word.end, rest->end }, ' ') :
+					   word.end + 1;
+		rest->start = word.end;
+	} while (word.end < rest->end && *word.end == '=');
+	return slice_trim(word);
 }
 
 uint32_t fields_column_at(struct slice line, char separator, const char *place)

@@ -4,8 +4,6 @@
 #include <errno.h>
 #include <string.h>
 
-#define WHITE_SPACE " \t\r\n"
-
 static bool strip_suffix(const char *name, size_t *length, const char *suffix)
 {
 	const size_t suffix_length = strlen(suffix);
@@ -42,12 +40,19 @@ int reading_add(struct list_reading *reading, struct range range, uint32_t line,
 	return 0;
 }
 
+int reading_fail(const struct list_reading *reading, uint32_t line, int rc, struct error *err)
+{
+	return fail(err, -rc, "%s:%u: %s", reading->options->name, line, err->text);
+}
+
 int reading_doubt(struct list_reading *reading, uint32_t line, struct error *err)
 {
+	const int rc = reading_fail(reading, line, -EINVAL, err);
+
 	if (!reading->was_in_force)
-		return fail(err, EINVAL, "%s:%u: %s", reading->options->name, line, err->text);
+		return rc;
 	if (!reading->fault.text[0])
-		error_set(&reading->fault, "%s:%u: %s", reading->options->name, line, err->text);
+		reading->fault = *err;
 	return 0;
 }
 
@@ -108,7 +113,7 @@ static int read_text(struct list_reading *reading, enum list_format format, stru
 		reading_doubt(reading, 1, err);
 		format = LIST_LINES;
 	}
-	return format == LIST_JSON ? json_list_read(reading, err) : lines_read(reading, err);
+	return format == LIST_JSON ? json_list_read(reading, err) : table_read(reading, err);
 }
 
 int list_file_read(struct list_reading *reading, struct error *err)

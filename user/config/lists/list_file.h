@@ -3,13 +3,15 @@
  * Turns the bytes of a list file into entries: it reads what can mean only one thing, and refuses
  * the rest by name. Nothing in this folder reads the disk.
  *
- *   list_file.c  chooses the format, and has what the formats share
- *   lines.c      reads lines, with rows.c, row_kind.c and fields.c
- *   json.c       reads JSON, with places.c
- *   mmdb.c       reads a MaxMind DB
- *   entries.c    finds the entries in a line or a string
- *   clues.c      knows the words and numbers that change what an entry means
- *   gzip.c       unpacks a file before any of that
+ * Text and JSON are cut into records, and the same three steps follow for both:
+ *
+ *   entries.c    finds the addresses, prefixes and ranges in a text
+ *   record.c     joins those that their names make one, and weighs the values beside them
+ *   agreement.c  demands that the file says the same of all its entries
+ *
+ * For text, lines.c and fields.c split, table.c finds the rows, row.c leaves each with one entry,
+ * and row_label.c reads what it says of that. For JSON, json.c parses, objects.c selects, and
+ * places.c knows under which members an entry stands. words.c has the vocabulary.
  */
 #pragma once
 
@@ -41,11 +43,19 @@ int list_file_read(struct list_reading *reading, struct error *err);
 
 /* The rest is for the readers of the formats. */
 
-int lines_read(struct list_reading *reading, struct error *err);
+#define WHITE_SPACE " \t\r\n"
+#define WRITE_ONE_ENTRY \
+	"no option settles that; write one entry on each line, and a range with a dash"
+#define SEPARATE_KINDS "no option settles that; keep each kind in a file of its own"
+
+int table_read(struct list_reading *reading, struct error *err);
 int json_list_read(struct list_reading *reading, struct error *err);
 int mmdb_read(struct list_reading *reading, struct error *err);
 
 int reading_add(struct list_reading *reading, struct range range, uint32_t line, struct error *err);
+
+/* Puts the file's name and @line before the text of @err, and returns @rc. */
+int reading_fail(const struct list_reading *reading, uint32_t line, int rc, struct error *err);
 
 /* Takes the fault of @line from @err, and fails with it unless `skip_bad` excuses one more line. */
 int reading_skip(struct list_reading *reading, uint32_t line, struct error *err);

@@ -18,24 +18,6 @@ static const char *skip_digits(const char *name)
 	return name;
 }
 
-size_t places_find(struct places *places, struct place *place)
-{
-	place->hash = place->kind;
-	for (const char *at = place->names.text; *(at = skip_digits(at)); at++)
-		place->hash = place->hash * 1099511628211 + (unsigned char)*at;
-	for (size_t i = 0; i < places->count; i++) {
-		const size_t index = (places->last_found + i) % places->count;
-		const struct place *known = &places->items[index];
-
-		/* That many names are data, such as those of hosts, and only their kind matters. */
-		if (known->hash == place->hash ||
-		    (places->count >= MAX_PLACES && known->kind == place->kind))
-			return places->last_found = index;
-	}
-	*array_append(places->items, places->count) = *place;
-	return places->last_found = places->count - 1;
-}
-
 /* Moves both past the names that they share. Returns whether each has a name left. */
 static bool find_difference(const char **a, const char **b)
 {
@@ -56,78 +38,99 @@ static struct text first_name(const char *names)
 	return slice_text((struct slice){ names, strchrnul(names, '\n') });
 }
 
-static bool is_last_name(const char *names)
+static size_t append(struct places *places, struct place place)
 {
-	return *names && !strchr(names, '\n')[1];
+	for (const char *name = place.names; *name; name = strchr(name, '\n') + 1)
+		if (!words_find(places->keys, first_name(name).s))
+			place.kind |= kind_of_name(slice_of(first_name(name).s));
+	/* The memory is bounded: past this many places, only a new kind matters. */
+	for (size_t i = 0; places->count >= MAX_PLACES && i < places->count; i++)
+		if (places->items[i].kind == place.kind)
+			return i;
+	place.group = place.names = xstrdup(place.names);
+	/* An array may mix strings with objects that spell an entry out. */
+	for (const struct place *known = places->items;
+	     place.group == place.names && places->count && known < places->items + places->count;
+	     known++)
+		if (!find_difference(&(const char *){ known->names + known->chosen_length },
+				     &(const char *){ place.names + place.chosen_length }))
+			place.group = known->group;
+	*array_append(places->items, places->count) = place;
+	return places->count - 1;
 }
 
-static uint32_t first_line(const struct place *place)
+size_t places_add(struct places *places, struct place place, const struct entry *entry)
 {
-	return place->first_line[HG_IPV4] ?: place->first_line[HG_IPV6];
+	size_t tried = 0, index = places->last_found;
+
+	for (const char *at = place.names; *(at = skip_digits(at)); at++)
+		place.hash = place.hash * 1099511628211 + (unsigned char)*at;
+	for (; tried < places->count && places->items[index].hash != place.hash; tried++)
+		index = (index + 1) % places->count;
+	places->last_found = tried < places->count ? index : append(places, place);
+
+	struct place *found = &places->items[places->last_found];
+
+	if (!entry->is_lone && !TAKE(found->has_prefixes, true))
+		places->prefix_list_count += found->is_plain_list;
+	return places->last_found;
 }
 
-/* IPv4 and IPv6 often have a member each, so only entries of one family must share theirs. */
-static bool agree(const struct place *a, const struct place *b, bool is_catalogue)
+struct label places_label(const struct places *places, size_t index)
 {
-	const char *left = a->names.text + a->chosen_length,
-		   *right = b->names.text + b->chosen_length;
+	const struct place *place = &places->items[index];
+	/* Several plain lists of networks are a provider's, one for each of its services. */
+	const bool is_service =
+		place->is_plain_list && places->prefix_list_count >= CATALOGUE_LISTS;
 
-	if (a->kind != b->kind)
-		return false;
-	if (is_catalogue && a->is_plain_list && b->is_plain_list)
-		return true;
-	if (!(a->first_line[HG_IPV4] && b->first_line[HG_IPV4]) &&
-	    !(a->first_line[HG_IPV6] && b->first_line[HG_IPV6]))
-		return true;
-	/* A range is at the place of whichever end comes first in its record. */
-	return !find_difference(&left, &right) ||
-	       (a->pair.s[0] && b->pair.s[0] && is_last_name(left) && is_last_name(right));
+	return (struct label){ .by_name = place->kind,
+			       .group = slice_of(is_service ? "" : place->group),
+			       .lead = slice_of(place->names) };
 }
 
-static int doubt(const struct place *a, const struct place *b, struct list_reading *reading,
+/* Returns a `key` for the member @name. It has both ends of a range, or it would misread it. */
+static struct text key_for(const struct places *places, struct text name)
+{
+	for (size_t i = 0; role_of_name(slice_of(name.s)) == ROLE_FIRST && i < places->count; i++)
+		for (const char *at = places->items[i].names; *at; at = strchr(at, '\n') + 1)
+			if (role_of_name(slice_of(first_name(at).s)) == ROLE_LAST)
+				return text_format("[%s, %s]", name.s, first_name(at).s);
+	return name;
+}
+
+void places_fail(const struct places *places, const struct label *a, const struct label *b,
 		 struct error *err)
 {
-	const char *left = a->names.text, *right = b->names.text;
+	const char *left = a->lead.start, *right = b->lead.start;
 
+	if (a == b) {
+		error_set(
+			err,
+			"the only addresses are under %s, as if they were not on the list; name the list's member with `key`",
+			quoted(first_name(left).s).s);
+		return;
+	}
 	find_difference(&left, &right);
 
-	/* The example must not choose exceptions, or only one end of each range. */
-	const bool prefers_b = a->kind == KIND_EXCEPTION || b->pair.s[0] || !*left;
-	const struct place *chosen = prefers_b ? b : a;
-	const char *names = prefers_b ? right : left;
-	const bool is_pair = chosen->pair.s[0] && is_last_name(names);
+	const struct text one = first_name(left), other = first_name(right);
+	const bool prefers_other = a->by_name & KIND_EXCEPTION || !*left ||
+				   role_of_name(slice_of(other.s)) == ROLE_FIRST;
 
+	/* Ends that are objects of their own are not joined, with any `key`. */
+	if (role_of_name(slice_of(other.s)) == ROLE_LAST && strchr(right, '\n')[1]) {
+		error_set(err, "the addresses under %s may end ranges; " WRITE_ONE_ENTRY,
+			  quoted(other.s).s);
+		return;
+	}
 	error_set(
 		err,
 		"the addresses under %s and under %s may mean different things; choose with `key`, as in `key: %s`",
-		quoted(first_name(left).s).s, quoted(first_name(right).s).s,
-		is_pair ? text_format("[%s]", chosen->pair.s).s : first_name(names).s);
-	return reading_doubt(reading, first_line(b), err);
+		quoted(one.s).s, quoted(other.s).s, key_for(places, prefers_other ? other : one).s);
 }
 
-int places_check(const struct places *places, struct list_reading *reading, struct error *err)
+void places_release(struct places *places)
 {
-	const struct place *exception = NULL;
-	size_t list_count = 0;
-
-	/* Several plain lists of networks are a provider's, one for each of its services. */
 	for (size_t i = 0; i < places->count; i++)
-		list_count += places->items[i].is_plain_list && places->items[i].has_prefixes;
-	for (size_t i = 0; i < places->count; i++) {
-		const struct place *place = &places->items[i];
-
-		for (size_t j = 0; j < i && first_line(place); j++)
-			if (first_line(&places->items[j]) &&
-			    !agree(&places->items[j], place, list_count >= CATALOGUE_LISTS))
-				return doubt(&places->items[j], place, reading, err);
-		if (place->kind == KIND_EXCEPTION && first_line(place))
-			exception = place;
-	}
-	if (!exception)
-		return 0;
-	error_set(
-		err,
-		"the only addresses are under %s, as if they were not on the list; name the list's member with `key`",
-		quoted(first_name(exception->names.text).s).s);
-	return reading_doubt(reading, first_line(exception), err);
+		free(places->items[i].names);
+	free(places->items);
 }

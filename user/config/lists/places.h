@@ -1,31 +1,34 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Keeps the places in a JSON document at which entries stand, and fails if they may mean different
- * things. A place is the names of the members that lead to it.
- */
+/* Keeps the places in a JSON file at which entries stand: the names of the members on the way. */
 #pragma once
 
-#include "config/lists/clues.h"
-#include "config/lists/list_file.h"
+#include "config/lists/agreement.h"
 
 struct place {
-	struct error names;   /* each ends in a newline */
+	char *names;	      /* each ends in a newline */
 	size_t chosen_length; /* of the names up to the last that `key` has */
-	struct text pair;     /* "FIRST, LAST" if its entries are made of two such members; or "" */
-	enum kind kind;	      /* by its names, but for those in `key` */
 	bool is_plain_list;   /* It is an array of strings, and in no other array. */
 
 	uint64_t hash;
+	enum kind kind;	   /* by its names, but for those in `key` */
+	const char *group; /* the names of the first place that means the same */
 	bool has_prefixes;
-	uint32_t first_line[HG_FAMILIES]; /* of an entry that is taken, or 0 */
 };
 
 struct places {
+	const struct words *keys;
 	struct place *items;
 	size_t count, last_found;
+	size_t prefix_list_count; /* of plain lists that have prefixes */
 };
 
-/* Returns the index of the place that is like @place, which it adds if there is none. */
-size_t places_find(struct places *places, struct place *place);
+/* Returns the index of the place that is like @place, which it copies if there is none. */
+size_t places_add(struct places *places, struct place place, const struct entry *entry);
 
-int places_check(const struct places *places, struct list_reading *reading, struct error *err);
+struct label places_label(const struct places *places, size_t index);
+
+/* Says why the entries of two labels may not be one list. They may be the same exception. */
+void places_fail(const struct places *places, const struct label *a, const struct label *b,
+		 struct error *err);
+
+void places_release(struct places *places);
