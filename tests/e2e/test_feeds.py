@@ -298,7 +298,7 @@ def test_a_feed_that_was_cut_short_waits_for_a_plain_reload(headgate, link, key,
     save(feed, broken)
     save(other, C)
     for _ in range(2):
-        assert cause in headgate.json("reload", "--lists")["warnings"][0]
+        assert cause in headgate.cli("reload", "--lists", status=1).stderr
         assert held_back(headgate) == [feed.name]
         assert passing(link, client, B, C) == [client, B]
     assert ("shrunk_lists" in headgate.json("status")) == (key == "allow")
@@ -314,7 +314,8 @@ def test_a_feed_is_judged_by_the_addresses_that_it_covers(headgate):
 
     def refresh(path, content):
         save(path, content)
-        headgate.cli("reload", "--lists")
+        status = headgate.cli("reload", "--lists", status=None).returncode
+        assert status == bool(held_back(headgate))
         return held_back(headgate)
 
     save(allowed, lines("192.0.2.0", 256))

@@ -76,6 +76,7 @@ static int judge(const struct config *config, const struct feed *feed, const str
 			family == HG_IPV4 ? "IPv4" : "IPv6");
 		if (!files_use_copy(config->files, feed->file->path, err->text))
 			return false;
+		((struct file *)feed->file)->is_suspect = true;
 		((struct file *)feed->file)->has_shrunk = shrank;
 		return true;
 	}

@@ -22,6 +22,7 @@ struct file {
 	const char *fault;
 	size_t entry_count; /* of a list, once it has been parsed */
 	bool was_in_force;  /* The same bytes are in a snapshot, or in the rules in force. */
+	bool is_suspect;    /* The fault is that it changed too much, as if it were cut short. */
 	bool has_shrunk;    /* The fault is that it lost most of its addresses. */
 };
 

@@ -281,6 +281,7 @@ struct config_files *files_reread(const struct config_files *files)
 		struct file file = copy_of(&files->read[i]);
 
 		file.status = files->read[i].status;
+		file.is_suspect = files->read[i].is_suspect;
 		file.has_shrunk = files->read[i].has_shrunk;
 		if (files->read[i].fault)
 			file.fault = files_keep(again, xstrdup(files->read[i].fault));

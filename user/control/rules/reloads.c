@@ -291,6 +291,33 @@ static void note_outcome(const struct reload *reload, int rc, const struct error
 	reloads->runs_last_good &= rc || reload->only_lists;
 }
 
+/*
+ * The job that fetched a suspect list must learn of it, and put the old file back. Left in place,
+ * it would come into force with the next plain reload.
+ */
+static int check_no_suspects(const struct config *file, struct error *err)
+{
+	const struct file *list;
+
+	for (size_t i = 1; (list = files_at(file->files, i)); i++)
+		if (list->is_suspect)
+			return fail(err, EINVAL, "%s; any other list was reloaded", list->fault);
+	return 0;
+}
+
+static void answer(const struct reload *reload, int rc, const struct error *err)
+{
+	const struct reconciler *reconciler = reload->reloads->reconciler;
+	struct error refusal;
+
+	if (rc)
+		return api_finish(reload->call, rc, err);
+	rc = check_no_suspects(reconciler->rules->file, &refusal);
+	if (!rc)
+		reload->call->reply = report_reply(reconciler, &reload->change, LISTS_SETTINGS);
+	api_finish(reload->call, rc, &refusal);
+}
+
 static void on_done(struct change *change, int rc, const struct error *err)
 {
 	struct reload *reload = (struct reload *)change;
@@ -304,15 +331,13 @@ static void on_done(struct change *change, int rc, const struct error *err)
 	} else if (!rc) {
 		keep_snapshot(reload);
 	}
-	if (reload->call && !rc && !reads_again)
-		reload->call->reply = report_reply(reloads->reconciler, change, LISTS_SETTINGS);
+	if (reload->call && !reads_again)
+		answer(reload, rc, err);
 	config_free(reload->reading.running);
 	cleanup_amendments(&reload->reading.amendments);
 	cleanup_change(change);
 	if (!reads_again) {
 		note_outcome(reload, rc, err);
-		if (reload->call)
-			api_finish(reload->call, rc, err);
 		reloads->first = reloads->is_closing ? NULL : reload->next;
 		free(reload);
 	}
