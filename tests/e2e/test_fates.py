@@ -187,6 +187,15 @@ def test_guards_hold_against_addresses_that_come_later(headgate, link):
     assert passing(link, router, far) == []
 
 
+@pytest.mark.parametrize("command", [["reload"], ["set", "web", "rate=7/s"]], ids=" ".join)
+def test_a_change_is_not_blamed_for_a_router_that_has_just_come(headgate, link, command):
+    headgate.start(rules())
+    headgate.cli("rule", "add", "{name: a, match: {from: 203.0.113.2}, always: drop}")
+    link.edge.ip(f"route add 10.0.0.0/8 via 203.0.113.2 dev {link.name} onlink")
+    headgate.cli(*command)
+    assert fates(headgate) == {"a": "guarded"}
+
+
 def test_a_reload_that_would_newly_drop_all_tcp_needs_a_way_past_the_guard(headgate):
     wall, ssh = {"name": "wall", "always": "drop"}, {"name": "ssh", "match": {"ports": 22}}
 
@@ -205,10 +214,29 @@ def test_a_reload_that_would_newly_drop_all_tcp_needs_a_way_past_the_guard(headg
     reload_to([wall], "--revert-after", "1h")
 
 
+@pytest.mark.parametrize("text", ["{", '{"amendments": [{}]}'], ids=["cut", "entry"])
+def test_damaged_amendments_lose_nothing_and_revive_nothing(headgate, link, text):
+    headgate.start(rules())
+    headgate.cli("set", "web", "burst=3")
+    headgate.cli("rule", "add", f"[{drop('a')}, {drop('b', 8)}]")
+    headgate.cli("rule", "remove", "b")
+    for name in ("amendments.json", "amendments.copy", "amendments.json"):
+        reboot(headgate)
+        (headgate.state_dir / name).write_text(text)
+        headgate.start()
+        assert held(headgate) == {"3", "a"} and len(link.deliver([udp(A)] * 20)) == 3
+        assert ("its copy is in force" in str(problems(headgate))) == name.endswith("json")
+    reboot(headgate)
+    (headgate.state_dir / "amendments.json").unlink()
+    headgate.start()
+    assert not held(headgate)
+
+
 @pytest.mark.parametrize("text", ["{", '{"format": 99}'], ids=["damaged", "newer"])
 def test_unreadable_amendments_are_kept_and_the_file_applies(headgate, link, text):
     headgate.start(rules()).stop()
-    (headgate.state_dir / "amendments.json").write_text(text)
+    for path in headgate.state_dir.glob("amendments.*"):
+        path.write_text(text)
     headgate.start()
     assert "amendments.json" in problems(headgate)[0]
     assert len(link.deliver([udp(A)] * 20)) == 10

@@ -10,6 +10,7 @@
 #include "control/rules/saved_rules.h"
 
 #define NAME "amendments.json"
+#define COPY "amendments.copy"
 #define FORMAT 1
 
 static json_t *encode(const struct amendment *amendment)
@@ -78,48 +79,76 @@ static bool decode(const json_t *object, struct amendment *out)
 								      &setting->from, &ignored));
 }
 
-static void set_aside(struct amendments_file *file, const char *path, const char *why)
+/* Returns the contents of the file @name, or NULL if any part is damaged. */
+static json_t *read_whole(const char *state_dir, const char *name, struct error *why)
+{
+	CLEANUP(free) char *path = xasprintf("%s/%s", state_dir, name);
+	json_error_t error;
+	CLEANUP(json_decref) json_t *root = json_load_file(path, 0, &error);
+	const json_t *items = json_object_get(root, "amendments"), *item;
+	bool is_whole = json_is_array(items);
+	struct amendment amendment;
+	size_t i;
+
+	json_array_foreach(items, i, item)
+		is_whole &= decode(item, &amendment);
+	if (is_whole || member_integer(root, "format") > FORMAT)
+		return take_pointer(root);
+	error_set(why, "%s", root ? "its list is not whole" : error.text);
+	return NULL;
+}
+
+/* The copy takes its place at once, in case this start fails before it has written anything. */
+static void set_aside(struct amendments_file *file, const char *path, const char *why,
+		      bool has_copy)
 {
 	CLEANUP(free) char *kept = xasprintf("%s.damaged-%lld", path, (long long)time(NULL));
+	CLEANUP(free) char *copy = xasprintf("%s/" COPY, file->state_dir);
+	const bool is_moved = !rename(path, kept);
 
-	error_set(
-		&file->problem,
-		"%s could not be read (%s), and is kept as %s; this host's own settings and added rules must be given again",
-		path, why, rename(path, kept) ? path : kept);
+	if (is_moved && has_copy)
+		rename(copy, path);
+	error_set(&file->problem, "%s could not be read (%s), and is kept as %s; %s", path, why,
+		  is_moved ? kept : path,
+		  has_copy ? "its copy is in force, so check the disk and restart" :
+			     "this host's own settings and added rules must be given again");
 }
 
 struct amendments amendments_file_load(struct amendments_file *file)
 {
 	CLEANUP(free) char *path = xasprintf("%s/" NAME, file->state_dir);
 	struct amendments all = { 0 };
-	json_error_t error;
+	struct error why;
 
+	/* Whoever has removed the file means its contents to go, so the copy does not count. */
 	if (access(path, F_OK))
 		return all;
 
-	CLEANUP(json_decref) json_t *root = json_load_file(path, 0, &error);
-	const json_t *items = json_object_get(root, "amendments"), *item;
+	CLEANUP(json_decref) json_t *copy = read_whole(file->state_dir, COPY, &why);
+	CLEANUP(json_decref) json_t *original = read_whole(file->state_dir, NAME, &why);
+	const json_t *root = original ?: copy, *item;
 	const bool same_fleet = !strcmp(member_text(root, "namespace"), file->namespace);
 	struct amendment amendment;
 	size_t i;
 
+	if (!original)
+		set_aside(file, path, why.text, copy);
 	file->is_newer = member_integer(root, "format") > FORMAT;
 	if (file->is_newer)
 		error_set(
 			&file->problem,
 			"%s is from a newer headgate, so its settings and added rules do not apply, and no new ones can be kept; upgrade, or move it away and restart",
 			path);
-	else if (!json_is_array(items))
-		set_aside(file, path, root ? "it has no list" : error.text);
-	if (*file->problem.text) {
+	if (*file->problem.text)
 		log_warning("%s", file->problem.text);
+	if (file->is_newer)
 		return all;
-	}
 	file->has_old_store = member_is_true(root, "has_old_store");
-	json_array_foreach(items, i, item)
+	json_array_foreach(json_object_get(root, "amendments"), i, item)
 		if (decode(item, &amendment) && (same_fleet || !amendment.fleet))
 			amendments_put(&all, &amendment);
-	file->written = json_dumps(root, JSON_INDENT(1));
+	if (json_equal(original, copy))
+		file->written = json_dumps(root, JSON_INDENT(1));
 	return all;
 }
 
@@ -152,7 +181,12 @@ int amendments_file_save(struct amendments_file *file, const struct amendments *
 
 	const int rc = saved_file_write(file->state_dir, NAME, write_text, text, err);
 
-	if (!rc)
+	if (rc)
+		return rc;
+	/* The change is stored by now. An outdated copy could bring back what it has lifted. */
+	if (saved_file_write(file->state_dir, COPY, write_text, text, &(struct error){ "" }))
+		saved_file_remove(file->state_dir, COPY);
+	else
 		file->written = take_pointer(text);
-	return rc;
+	return 0;
 }

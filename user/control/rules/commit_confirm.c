@@ -96,7 +96,7 @@ int commit_confirm_save(const char *state_dir, const struct commit_confirm *comm
 	if (commit_confirm->phase == COMMIT_CONFIRM_NONE)
 		saved_rules_remove(state_dir, SAVED_EARLIER);
 	if (!is_needed)
-		saved_note_remove(state_dir, RECORD);
-	saved_note_remove(state_dir, OLD_RECORD);
+		saved_file_remove(state_dir, RECORD);
+	saved_file_remove(state_dir, OLD_RECORD);
 	return 0;
 }

@@ -50,8 +50,19 @@ static const struct neighbourhood *look_around(struct job *job)
 	return &fresh->near;
 }
 
+/* Whether @old is in force only until the next upkeep, as when an address has just come. */
+static bool is_out_anyway(const struct job *job, const struct neighbourhood *near,
+			  const struct amendment *old)
+{
+	CLEANUP(resolution) struct resolution without = { 0 };
+	struct error ignored;
+
+	return !resolve(job->in_force->file, job->present, near, unix_ns(), &without, &ignored) &&
+	       without.outcomes[old - job->present->items].fate != FATE_IN_FORCE;
+}
+
 /* Returns the error of the first amendment that the change must keep in force, and does not. */
-static int check_kept(struct job *job)
+static int check_kept(struct job *job, const struct neighbourhood *near)
 {
 	for_each_item(amendment, &job->amendments) {
 		const struct amendment *old = amendments_find(job->present, amendment);
@@ -61,7 +72,7 @@ static int check_kept(struct job *job)
 		    job->change->keeps >
 			    (amendment_is_rule(amendment) ? KEEPS_NOTHING : KEEPS_ADDED_RULES) &&
 		    (!old || old->version != amendment->version ||
-		     old->outcome.fate == FATE_IN_FORCE)) {
+		     (old->outcome.fate == FATE_IN_FORCE && !is_out_anyway(job, near, old)))) {
 			error_set(&job->err, "%s", outcome->cause);
 			return outcome->rc;
 		}
@@ -101,7 +112,7 @@ static int build(struct job *job)
 	int rc = resolve_and_settle(job->file, job->earlier, &job->amendments, near, unix_ns(),
 				    &job->resolution, &job->err);
 
-	rc = rc ?: check_kept(job);
+	rc = rc ?: check_kept(job, near);
 	if (!rc && job->earlier && job->change->edits.count)
 		rc = foresee_revert(job, near);
 	rc = rc	   ?:

@@ -160,7 +160,7 @@ struct text saved_note_read(const char *state_dir, const char *name)
 	return readlink(path, text.s, sizeof(text.s) - 1) > 0 ? text : (struct text){ "" };
 }
 
-void saved_note_remove(const char *state_dir, const char *name)
+void saved_file_remove(const char *state_dir, const char *name)
 {
 	remove_file(state_dir, name, "");
 }

@@ -32,8 +32,8 @@ void saved_rules_remove(const char *state_dir, enum saved_rules which);
 typedef void saved_writer(const void *contents, FILE *out);
 int saved_file_write(const char *state_dir, const char *name, saved_writer *write,
 		     const void *contents, struct error *err);
+void saved_file_remove(const char *state_dir, const char *name);
 
 /* A note is a text of under 60 bytes, which even a full disk takes. A missing one reads as "". */
 int saved_note_write(const char *state_dir, const char *name, const char *text, struct error *err);
 struct text saved_note_read(const char *state_dir, const char *name);
-void saved_note_remove(const char *state_dir, const char *name);
