@@ -10,7 +10,7 @@ import pytest
 
 from harness.bans import CHANGED, UNCHANGED, crash, lines, listed, passing, reboot
 from harness.packets import udp
-from harness.process import run, wait_until
+from harness.process import HEADGATE, RELEASED, run, wait_until
 
 RULES = "rules: [{name: probe, match: {proto: udp, ports: 7}, rate: 1/day, ban: {after: 1}}]\n"
 SOURCE = "192.0.2.1"
@@ -138,6 +138,63 @@ def test_a_64_is_banned_until_its_owner_has_lifted_each_address(running, link):
             assert passing(link, first) == []
             running.cli("unban", address, "--owner", "jail")
         assert passing(link, first) == [first]
+
+
+@pytest.mark.parametrize("program", [HEADGATE, RELEASED], ids=["current", "released"])
+def test_the_fleet_bans_a_64_until_its_owner_has_lifted_each_address(fleet, program):
+    first, second, whole = "2001:db8:1::1", "2001:db8:1::2", "2001:db8:1::/64"
+    fleet.hosts[1].program = program
+    issuer, other = fleet.join(0, 1)
+
+    def give(*words):
+        """Returns whether the /64 is banned, once both hosts have the change."""
+        assert issuer.json(*words, "--fleet") == CHANGED
+        other.cli("untrust", SOURCE, "--fleet")
+        on_issuer, on_other = (not passing(link, first) for link in fleet.links[:2])
+        assert on_issuer == on_other
+        return on_issuer
+
+    jail = ["--owner", "jail"]
+    for banned, lifts in (([first, second], [[first, *jail], [second, *jail]]),
+                          ([first, second], [[whole, *jail]]),
+                          ([first, second], [["--all", *jail]]),
+                          ([first, second], [[first]]),
+                          ([whole, second], [[first, *jail], [second, *jail]])):
+        assert all(give("ban", address, *jail) for address in banned)
+        assert [ban["owner"] for ban in issuer.json("list", "bans")["bans"]] == ["jail"]
+        for words in lifts[:-1]:
+            assert give("unban", *words)
+            crash(issuer)
+            fleet.join(0)
+            assert passing(fleet.links[0], first) == []
+        assert not give("unban", *lifts[-1])
+
+
+def test_the_fleets_bans_get_their_owners_back_after_a_damaged_store(fleet):
+    host, other = fleet.join(0, 1)
+    for owner in "a", "b":
+        host.cli("ban", SOURCE, "--owner", owner, "--for", "forever", "--fleet")
+    crash(host)
+    (host.state_dir / "state.db").write_bytes(b"damaged " * 1000)
+    other.cli("unban", SOURCE, "--owner", "a", "--fleet")
+    fleet.join(0)
+    assert list(by_owner(host)) == ["b"] and passing(fleet.links[0], SOURCE) == []
+    host.cli("unban", SOURCE, "--owner", "b", "--fleet")
+    assert passing(fleet.links[0], SOURCE) == [SOURCE]
+
+
+@pytest.mark.parametrize("command, what", [("ban", "bans"), ("trust", "trusted")])
+def test_a_command_that_finds_redis_just_emptied_shortens_nothing(fleet, command, what):
+    [host] = fleet.join(0)
+    sources = lines("10.0.0.0", 500)
+    host.cli(command, "-", "--fleet", "--for", "1d", input=sources)
+    for _ in range(3):  # A heartbeat may come first, and refill Redis.
+        fleet.redis.cli("flushall")
+        host.cli(command, "-", "--fleet", "--for", "1m", input=sources)
+    [late] = fleet.join(1)
+    for each in host, late:
+        assert [entry["seconds_left"] > 80000
+                for entry in listed(each, what).values()] == [True] * 500
 
 
 @pytest.mark.parametrize("end", [crash, reboot])

@@ -165,6 +165,17 @@ def test_the_longest_rule_that_the_fleet_takes_arrives_whole(fleet):
     assert len(host.json("status")["added_rules"]) == 1
 
 
+def test_a_command_builds_on_what_another_host_has_just_done(fleet):
+    first, second = fleet.join(0, 1)
+    for _ in range(3):  # A heartbeat may come in between.
+        first.cli("rule", "add", ADDED, "--fleet")
+        second.cli("set", "x", "rate=7/s", "--fleet")
+        first.cli("unset", "x", "--fleet")
+        second.cli("set", "x", "rate=8/s", "--for", "1h", "--fleet")
+        assert not second.json("status").get("not_in_force")  # Nothing would return after it.
+        second.cli("rule", "remove", "x", "--fleet")
+
+
 def test_removing_a_rule_that_was_never_added_lifts_no_setting(fleet):
     owner, = fleet.join(0)
     other = fleet.hosts[1]

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT
 /* Sends bans and trust to Redis, as the entries that control/bans/fleet_entry.h describes. */
 #include <errno.h>
-#include <netinet/in.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "base/log.h"
 #include "dataplane/maps/auto_bans.h"
+#include "fleet/entries/ban_name.h"
 #include "fleet/fleet.h"
 #include "fleet/journal.h"
 
@@ -15,18 +15,30 @@ struct bans_command {
 	struct api_call *call; /* NULL if an earlier daemon began it */
 	struct bans_order order;
 	struct prefix *prefixes;
+	uint64_t host; /* see struct ban_trust_change; only a command for one prefix has it */
 	const char *state_dir;
 	char *journal;	 /* its path, or NULL */
 	bool lifts_here; /* it ends an automatic ban, which Redis cannot count as a change */
 };
 
+/* A lift of one address has a second change, for a ban that its owner has on the whole /64. */
+static size_t count_changes(const struct bans_command *command)
+{
+	return command->order.count + (command->host && !command->order.lasts_ms);
+}
+
 static void get_ban_trust_change(void *context, size_t index, struct entry_change *out)
 {
 	const struct bans_command *command = context;
 	const struct bans_order *order = &command->order;
+	const bool is_second = index == order->count;
+	struct ban_name name = { .kind = order->kind,
+				 .prefix = command->prefixes[is_second ? 0 : index],
+				 .host = is_second ? 0 : command->host };
 
-	snprintf(out->name, sizeof(out->name), "%s %s%s%s", ban_trust_kind_names[order->kind],
-		 prefix_text(&command->prefixes[index]).s, *order->owner ? " " : "", order->owner);
+	memcpy(name.owner, order->owner, sizeof(name.owner));
+	ban_name_write(&name, out->name);
+	out->only_ends = is_second;
 	memcpy(out->text, order->reason, sizeof(order->reason));
 	out->lasts_ms = order->lasts_ms;
 	out->only_extends = order->lasts_ms;
@@ -71,7 +83,7 @@ static void publish_ban_trust(struct fleet *fleet, struct bans_command *command)
 	control_publish(
 		fleet->control,
 		&(struct change_list){ .context = command,
-				       .count = command->order.count,
+				       .count = count_changes(command),
 				       .get = get_ban_trust_change,
 				       .done = command->call ? on_ban_trust_published : NULL,
 				       .begin = needs_journal ? write_journal : NULL,
@@ -100,23 +112,18 @@ static void find_bans_of(struct fleet *fleet, const char *owner, struct prefixes
 {
 	CLEANUP(free) struct entry *rows = xcalloc(CONTROL_BATCH, sizeof(*rows));
 	const int64_t now_ms = control_now_ms(fleet->control);
-	char after[ENTRY_NAME_SIZE] = "ban ", text[INET6_ADDRSTRLEN + 5];
-	struct prefix prefix;
-	struct error ignored;
+	char after[ENTRY_NAME_SIZE] = "ban ";
+	struct ban_name name;
 
 	for (size_t count;
 	     (count = mirror_scan(fleet->mirror, after, "ban!", rows, CONTROL_BATCH));) {
-		for (size_t i = 0; i < count; i++) {
-			int end = 0;
-
-			if (rows[i].expires_ms > now_ms &&
-			    sscanf(rows[i].name, "ban %50s %n", text, &end) == 1 &&
-			    !strcmp(rows[i].name + end, owner) &&
-			    !prefix_parse(text, &prefix, &ignored))
-				*array_append(out->items, out->count) = prefix;
-		}
+		for (size_t i = 0; i < count; i++)
+			if (rows[i].expires_ms > now_ms && strstr(rows[i].name, owner) &&
+			    ban_name_read(rows[i].name, &name) && !strcmp(name.owner, owner))
+				*array_append(out->items, out->count) = name.prefix;
 		memcpy(after, rows[count - 1].name, sizeof(after));
 	}
+	prefixes_sort(out);
 }
 
 static void prepare_ban_trust(struct fleet *fleet, const struct ban_trust_change *change,
@@ -170,6 +177,7 @@ int fleet_publish_ban_trust(struct fleet *fleet, struct api_call *call,
 		find_bans_of(fleet, change->owner, &owned);
 	command = xcalloc(1, sizeof(*command));
 	command->call = call;
+	command->host = change->host;
 	command->lifts_here = lifts_automatic_ban(fleet, change);
 	prepare_ban_trust(fleet, change, prefixes, command);
 	/* A gateway may renew its trust with every request, which would fill the log. */

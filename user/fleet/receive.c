@@ -9,6 +9,7 @@
 #include "control/store/store.h"
 #include "dataplane/maps/auto_bans.h"
 #include "fleet/amendment_entries.h"
+#include "fleet/entries/ban_name.h"
 
 struct batch {
 	const struct fleet_receiver *receiver;
@@ -21,64 +22,37 @@ struct batch {
 /* A fleet entry for a ban or for trust, parsed. */
 struct item {
 	struct entry *entry;
-	enum ban_trust_kind kind;
-	struct prefix prefix;
-	const char *owner; /* "" if it has none */
+	struct ban_name name;
 	uint64_t for_ns;
 	bool lifts_automatic;
 };
 
-static const char *after_word(const char *text, const char *word)
-{
-	size_t length = strlen(word);
-
-	return !strncmp(text, word, length) && text[length] == ' ' ? text + length + 1 : NULL;
-}
-
 /* An `unban` is read again after every restart, and must spare the bans that came after it. */
 static bool has_older_automatic_ban(const struct fleet_receiver *receiver, const struct item *item)
 {
-	return auto_ban_began_ns(receiver->dataplane, &item->prefix) < item->entry->issued_ns;
+	return auto_ban_began_ns(receiver->dataplane, &item->name.prefix) < item->entry->issued_ns;
 }
 
 static bool read_item(const struct batch *batch, struct entry *entry, struct item *item)
 {
-	const char *ban = after_word(entry->name, ban_trust_kind_names[KIND_BAN]);
-	const char *rest = ban ?: after_word(entry->name, ban_trust_kind_names[KIND_TRUST]);
-	struct error ignored;
-
-	if (!rest)
+	if (!ban_name_read(entry->name, &item->name))
 		return false;
-
-	const char *end = strchrnul(rest, ' ');
-	const struct text prefix = text_format("%.*s", (int)(end - rest), rest);
-
-	*item = (struct item){
-		.entry = entry,
-		.kind = ban ? KIND_BAN : KIND_TRUST,
-		.owner = *end ? end + 1 : end,
-		.for_ns = entry_is_stand_in(entry) ? 0 : entry_left_ns(entry, batch->now_ms),
-	};
-	/*
-	 * Accept only the canonical spelling of a prefix, because `unban` could never name another.
-	 */
-	if (prefix_parse(prefix.s, &item->prefix, &ignored) ||
-	    strcmp(prefix_text(&item->prefix).s, prefix.s) != 0 ||
-	    (*end && (!ban || ban_owner_check(item->owner, &ignored))))
-		return false;
-	item->lifts_automatic = ban && !*item->owner && entry_is_lifted(entry) &&
+	item->entry = entry;
+	item->for_ns = entry_is_stand_in(entry) ? 0 : entry_left_ns(entry, batch->now_ms);
+	item->lifts_automatic = item->name.kind == KIND_BAN && !*item->name.owner &&
+				entry_is_lifted(entry) &&
 				has_older_automatic_ban(batch->receiver, item);
 	return true;
 }
 
 static const char *reason_of(const struct item *item)
 {
-	return item->kind == KIND_BAN && item->for_ns ? item->entry->text : "";
+	return item->name.kind == KIND_BAN && item->for_ns ? item->entry->text : "";
 }
 
 static bool is_gateways_trust(const struct item *item)
 {
-	return item->kind == KIND_TRUST && item->for_ns &&
+	return item->name.kind == KIND_TRUST && item->for_ns &&
 	       !strcmp(item->entry->text, GATEWAY_OWNER);
 }
 
@@ -87,10 +61,11 @@ static bool is_in_place(const struct fleet_receiver *receiver, const struct item
 {
 	struct ban_trust_entry present;
 
-	if (item->lifts_automatic)
+	/* bans_get() cannot tell one address's ban from that of another in its /64. */
+	if (item->lifts_automatic || item->name.host)
 		return false;
-	if (!bans_get(receiver->bans, item->kind, &item->prefix, ORIGIN_FLEET, item->owner,
-		      &present))
+	if (!bans_get(receiver->bans, item->name.kind, &item->name.prefix, ORIGIN_FLEET,
+		      item->name.owner, &present))
 		return !item->for_ns;
 	return item->for_ns && entry_is_same_time(present.left_ns, item->for_ns) &&
 	       !strncmp(present.reason, reason_of(item), BAN_REASON_SIZE - 1);
@@ -98,10 +73,12 @@ static bool is_in_place(const struct fleet_receiver *receiver, const struct item
 
 static bool is_same_change(const struct item *first, const struct item *second)
 {
-	return first->kind == second->kind && first->for_ns == second->for_ns &&
+	return first->name.kind == second->name.kind && first->for_ns == second->for_ns &&
 	       first->lifts_automatic == second->lifts_automatic &&
 	       is_gateways_trust(first) == is_gateways_trust(second) &&
-	       !strcmp(first->owner, second->owner) && !strcmp(reason_of(first), reason_of(second));
+	       !strcmp(first->name.owner, second->name.owner) &&
+	       first->name.host == second->name.host &&
+	       !strcmp(reason_of(first), reason_of(second));
 }
 
 static int apply_whole(const struct batch *batch, const struct item *items, size_t count,
@@ -111,17 +88,18 @@ static int apply_whole(const struct batch *batch, const struct item *items, size
 	CLEANUP(prefixes) struct prefixes prefixes = { 0 };
 
 	for (size_t i = 0; i < count; i++)
-		*array_append(prefixes.items, prefixes.count) = items[i].prefix;
+		*array_append(prefixes.items, prefixes.count) = items[i].name.prefix;
 	prefixes_sort(&prefixes);
 	snprintf(reason, sizeof(reason), "%.*s", BAN_REASON_SIZE - 1, reason_of(items));
 	text_make_printable(reason);
 
-	const struct ban_trust_change change = { .kind = items->kind,
+	const struct ban_trust_change change = { .kind = items->name.kind,
 						 .origin = ORIGIN_FLEET,
 						 .prefixes = prefixes,
 						 .for_ns = items->for_ns,
 						 .reason = *reason ? reason : NULL,
-						 .owner = items->owner,
+						 .owner = items->name.owner,
+						 .host = items->name.host,
 						 .by_gateway = is_gateways_trust(items),
 						 .lifts_automatic = items->lifts_automatic,
 						 .caller = "the fleet" };
@@ -136,8 +114,8 @@ static unsigned int maps_needed(const struct item *items, size_t count)
 	unsigned int maps = 0;
 
 	for (size_t i = 0; i < count; i++)
-		maps |= 1U << ban_trust_map_for((enum hg_ban_trust_table)items[i].kind,
-						&items[i].prefix);
+		maps |= 1U << ban_trust_map_for((enum hg_ban_trust_table)items[i].name.kind,
+						&items[i].name.prefix);
 	return maps;
 }
 
@@ -149,7 +127,7 @@ static void apply_change(struct batch *batch, const struct item *items, size_t c
 {
 	for (size_t size = count; count;) {
 		const unsigned int maps = maps_needed(items, size);
-		const bool hopeless = (batch->store_fails && items->kind == KIND_BAN) ||
+		const bool hopeless = (batch->store_fails && items->name.kind == KIND_BAN) ||
 				      (items->for_ns && !(maps & ~batch->full_maps));
 		struct error err;
 		const int rc = hopeless ? -ECANCELED : apply_whole(batch, items, size, &err);
@@ -167,7 +145,7 @@ static void apply_change(struct batch *batch, const struct item *items, size_t c
 		/* It is no fault that another host's rule has banned one of this host's friends. */
 		for (size_t i = 0; i < size; i++)
 			items[i].entry->failed =
-				rc && !(rc == -EPERM && ban_owner_is_a_rule(items->owner));
+				rc && !(rc == -EPERM && ban_owner_is_a_rule(items->name.owner));
 		if (rc == -EPERM && items->entry->failed)
 			items->entry->own_cause = xstrdup(err.text);
 		items += size;
@@ -178,11 +156,12 @@ static void apply_change(struct batch *batch, const struct item *items, size_t c
 
 static void apply_rule_ban(const struct fleet_receiver *receiver, const struct item *item)
 {
-	const char *cause = shared_bans_receive(receiver->dataplane, receiver->bans, item->owner,
-						&item->prefix, item->for_ns);
+	const char *cause = shared_bans_receive(receiver->dataplane, receiver->bans,
+						item->name.owner, &item->name.prefix, item->for_ns);
 
 	if (cause && receiver->shared_bans)
-		shared_bans_note_ignored(receiver->shared_bans, item->owner, &item->prefix, cause);
+		shared_bans_note_ignored(receiver->shared_bans, item->name.owner,
+					 &item->name.prefix, cause);
 }
 
 /* Entries that came from one command follow each other, and are applied together. */
@@ -198,10 +177,10 @@ static void apply_ban_trust(struct batch *batch, struct entry *entries, size_t c
 
 		if (!read_item(batch, &entries[i], item))
 			continue;
-		if (batch->receiver->shared_bans && ban_owner_is_a_rule(item->owner))
-			shared_bans_count(batch->receiver->shared_bans, item->owner, &item->prefix,
-					  item->for_ns, item->entry->text);
-		if (!strncmp(item->owner, AUTO_RULE_OWNER, strlen(AUTO_RULE_OWNER)))
+		if (batch->receiver->shared_bans && ban_owner_is_a_rule(item->name.owner))
+			shared_bans_count(batch->receiver->shared_bans, item->name.owner,
+					  &item->name.prefix, item->for_ns, item->entry->text);
+		if (!strncmp(item->name.owner, AUTO_RULE_OWNER, strlen(AUTO_RULE_OWNER)))
 			apply_rule_ban(batch->receiver, item);
 		else if (!(entries[i].seen_before && is_in_place(batch->receiver, item)))
 			item_count++;
@@ -217,7 +196,7 @@ static void apply_ban_trust(struct batch *batch, struct entry *entries, size_t c
 	if (rc)
 		error_set(batch->err, "cannot write to the store: %s", strerror(-rc));
 	for (size_t i = 0; rc && i < item_count; i++)
-		items[i].entry->failed |= items[i].kind == KIND_BAN;
+		items[i].entry->failed |= items[i].name.kind == KIND_BAN;
 }
 
 void fleet_apply_entries(const struct fleet_receiver *receiver, struct entry *entries, size_t count,

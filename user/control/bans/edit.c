@@ -19,9 +19,15 @@ static bool names_row(const struct ban_trust_change *change, const struct ban_ro
 {
 	const char *owner = ban_trust_change_owner(change);
 
+	/* All of the fleet's entries are read again at a start, and bring back the true rows. */
+	if (change->origin == ORIGIN_FLEET && !strcmp(row->reason, ENTRY_RECOVERED_TEXT))
+		return true;
 	if (owner && strcmp(owner, row->owner) != 0)
 		return false;
-	return row->host == change->host || (!change->for_ns && !(row->host && change->host));
+	if (row->host == change->host)
+		return true;
+	/* The fleet has an entry for each row, and lifts each by itself. */
+	return change->origin == ORIGIN_LOCAL && !change->for_ns && !(row->host && change->host);
 }
 
 /*

@@ -5,6 +5,7 @@
  *   name                      text
  *   ban PREFIX                the reason
  *   ban PREFIX OWNER          the reason
+ *   ban PREFIX OWNER#HOST     the same, for one address in a /64; HOST is its last 16 hex digits
  *   trust PREFIX              "gateway", if only gateways have given it
  *   set RULE KEY [PREFIX]     the value, and then the value in the issuing host's file
  *   rule NAME                 its order, the rule that it follows or "-", and the rule in YAML
@@ -31,6 +32,8 @@
 #define ENTRY_RESERVED_TEXT "[headgate "
 /* The text of a tombstone. It distinguishes a lifted entry from one that has expired. */
 #define ENTRY_LIFTED_TEXT ENTRY_RESERVED_TEXT "lifted]"
+/* The reason of a fleet ban that only the kernel had, and whose owner is therefore unknown. */
+#define ENTRY_RECOVERED_TEXT ENTRY_RESERVED_TEXT "recovered this from the kernel]"
 
 /* A rule's bans reach the fleet under an owner that starts with one of these, by its `blocks`. */
 #define AUTO_OWNER "auto:"

@@ -54,7 +54,7 @@ static int read_prefixes(struct api_call *call, struct ban_trust_change *change,
 		return fail(
 			err, EINVAL,
 			"\"all\" lifts the bans of one owner; give \"owner\", and no \"prefixes\"");
-	if (change->owner && change->origin == ORIGIN_LOCAL)
+	if (change->owner)
 		change->host = call->only_host;
 	return change->lifts_all ? 0 : api_take_prefixes(call, &change->prefixes, err);
 }

@@ -103,6 +103,9 @@ static void backfill_entry(const struct prefix *prefix, const struct hg_ban_trus
 			continue;
 		ban_store_align(backfill->stored, left_ns);
 		backfill->stored->rows->guarded = entry->flags & HG_BAN_SUSPENDED;
+		if (origin == ORIGIN_FLEET)
+			snprintf(backfill->stored->rows->reason, BAN_REASON_SIZE,
+				 ENTRY_RECOVERED_TEXT);
 		backfill->rc = ban_store_add(backfill->stored, prefix, origin,
 					     backfill->stored->rows, false, backfill->err);
 		backfill->upkeep->backfilled++;

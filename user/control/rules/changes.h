@@ -30,7 +30,8 @@ struct changes_options {
 	struct reconciler_hooks hooks;
 	/*
 	 * Sends @edits to the fleet, with the context of @hooks. Unless it fails, it calls @sent
-	 * later, once, after it has given Redis's versions of them to reconciler_receive().
+	 * later, once, after it has given Redis's versions of them, and whatever else is new
+	 * there, to reconciler_receive().
 	 */
 	int (*to_fleet)(void *context, const struct amendments *edits, fleet_sent *sent,
 			void *argument, struct error *err);

@@ -71,21 +71,38 @@ static void on_sent(void *argument, size_t changed, const char *problem)
 	reconciler_submit(&command->changes->reconciler, change);
 }
 
-static void send_to_fleet(struct change *change, int rc, const struct error *err)
+/* Exchanges the command's edits so far with Redis, and goes on with @next. Or it fails it. */
+static void call_fleet(struct command *command, fleet_sent *next)
 {
-	struct command *command = (struct command *)change;
 	const struct changes_options *options = &command->changes->options;
-	struct error refusal = { "the daemon is stopping" };
+	struct error err = { "the daemon is stopping" };
+	const int rc = command->changes->is_closing ?
+			       -ECANCELED :
+			       options->to_fleet(options->hooks.context, &command->change.edits,
+						 next, command, &err);
 
+	if (rc)
+		reply(&command->change, rc, &err);
+}
+
+static void on_tried(struct change *change, int rc, const struct error *err)
+{
 	if (rc || !change->edits.count)
 		return reply(change, rc, err);
-	rc = command->changes->is_closing ?
-		     -ECANCELED :
-		     options->to_fleet(options->hooks.context, &change->edits, on_sent, command,
-				       &refusal);
-	if (rc)
-		return reply(change, rc, &refusal);
 	log_info("sending to the fleet: %s (by %s)", change->summary, change->caller);
+	call_fleet((struct command *)change, on_sent);
+}
+
+static void on_caught_up(void *argument, size_t changed, const char *problem)
+{
+	struct command *command = argument;
+	struct error err;
+
+	if (problem)
+		return reply(&command->change, fail(&err, EIO, "%s", problem), &err);
+	command->change.dry_run = true;
+	command->change.done = on_tried;
+	reconciler_submit(&command->changes->reconciler, &command->change);
 }
 
 static int plan_command(struct change *change, struct error *err)
@@ -104,7 +121,6 @@ static int plan_command(struct change *change, struct error *err)
 	};
 
 	change->keeps = command->verb->always_works ? KEEPS_NOTHING : KEEPS_ALL;
-	change->dry_run = change->done == send_to_fleet;
 	return command->verb->read(&request, err) ?: change->edits.count ? 0 : CHANGE_NOTHING;
 }
 
@@ -126,14 +142,17 @@ static int submit(struct api_call *call, const struct verb *verb)
 
 	*command = (struct command){
 		.change = { .plan = verb->read ? plan_command : plan_confirm,
-			    .done = member_is_true(call->body, "fleet") ? send_to_fleet : reply,
+			    .done = reply,
 			    .caller = call->caller.s,
 			    .summary = summary_of(verb->name, call->body) },
 		.changes = call->module,
 		.call = call,
 		.verb = verb,
 	};
-	reconciler_submit(&command->changes->reconciler, &command->change);
+	if (member_is_true(call->body, "fleet"))
+		call_fleet(command, on_caught_up);
+	else
+		reconciler_submit(&command->changes->reconciler, &command->change);
 	return API_LATER;
 }
 

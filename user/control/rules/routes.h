@@ -2,9 +2,13 @@
 /*
  * The API routes that change or show the rules.
  *
- * A command for this host is one change. With `--fleet` it has three steps: a dry run here, so that
- * no host is sent what this one refuses; the sending; and the reply, once Redis's versions have
- * come back and been resolved here, as they are on every other host.
+ * A command for this host is one change. One with `--fleet` never switches the rules itself:
+ *
+ *   1. This host reads Redis, since the command builds on what other hosts have done.
+ *   2. A dry run here makes sure that no host is sent what this one refuses.
+ *   3. Redis gives the amendments their versions. They then come into force here as on every other
+ *      host: fleet/receive.c hands them to reconciler_receive().
+ *   4. The reply waits for that, and is an error if they are not in force.
  */
 #pragma once
 

@@ -15,6 +15,7 @@
  *   apply.c         puts entries in force, and retries the bans and trust that fail
  *   wire.c          encodes the script's arguments, and decodes its answer
  *   mirror.c        the mirror; mirror_db.c is its SQL, and mirror_clock.c its clock
+ *   ban_name.c      the names of bans and trust
  *   owners.c        the tombstones that a lift gives to bans with an owner
  *   name_queue.c    a queue of entries' names
  *
@@ -62,8 +63,8 @@ struct entry_change {
 	char name[ENTRY_NAME_SIZE];
 	char text[ENTRY_TEXT_SIZE];
 	int64_t lasts_ms;  /* 0 lifts it */
-	bool only_extends; /* an entry in force keeps its end if that is later, and loses no reason
-			    */
+	bool only_extends; /* An entry in force keeps a later end, and loses no reason. */
+	bool only_ends;	   /* The lift is like an expiry, and so covers no other; see owners.h. */
 };
 
 /* The changes of one command. There can be a million, so @get fetches them as they are sent. */
@@ -98,7 +99,10 @@ struct change_list {
 /* Returns the time on the mirror's clock. */
 int64_t control_now_ms(const struct control *control);
 
-/* Queues @changes for the next exchanges. The struct is copied, but not its context. */
+/*
+ * Queues @changes for the next exchanges. The struct is copied, but not its context. An empty list
+ * is done once this host has read what is new in Redis.
+ */
 void control_publish(struct control *control, const struct change_list *changes);
 
 struct control_health {

@@ -193,7 +193,7 @@ static void exchange(struct control *control)
 		.instance = control->instance,
 		.position = &control->position,
 		/* Read at least as many as are sent, to keep up with hosts that do the same. */
-		.page_size = MAX(control->batch_size, control->outgoing.count),
+		.page_size = MAX(control->batch_size, control->outgoing.change_count),
 		.entries = control->outgoing.entries,
 		.count = control->outgoing.count,
 		.now_ms = control_mirror_ms(control),

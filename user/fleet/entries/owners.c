@@ -5,6 +5,9 @@
 #include <stdio.h>
 #include <sys/param.h>
 
+#include "base/memory.h"
+#include "fleet/entries/ban_name.h"
+
 #define BAN "ban "
 #define TOMBSTONES_LAST_MS (INT64_C(1000) * 3600 * 24 * 365) /* as in control.lua */
 
@@ -17,6 +20,12 @@ static bool starts_with(const char *text, const char *start)
 static const char *owner_of(const char *name)
 {
 	return starts_with(name, BAN) ? strchr(name + strlen(BAN), ' ') : NULL;
+}
+
+/* Only there can one entry of an owner cover another. @name is a `ban PREFIX`. */
+static bool is_a_64(const char *name)
+{
+	return strstr(name, "/64");
 }
 
 /*
@@ -51,29 +60,51 @@ bool owners_need_deriving(struct mirror *mirror, const struct entry *entry,
 int64_t owners_version_floor(struct mirror *mirror, const char *name)
 {
 	const char *owner = owner_of(name);
+	char prefix[ENTRY_NAME_SIZE];
 	struct entry other = { 0 };
 	int64_t version = 0;
 
-	if (owner) {
-		snprintf(other.name, sizeof(other.name), "%.*s", (int)(owner - name), name);
-		/* Add one, because a 0.2.0 host may be replacing that entry now. */
-		return mirror_find(mirror, other.name, &other) ? other.version + 1 : 0;
-	}
-	while (starts_with(name, BAN) && next_owner(mirror, name, &other))
+	if (!starts_with(name, BAN))
+		return 0;
+	snprintf(prefix, sizeof(prefix), "%.*s", owner ? (int)(owner - name) : ENTRY_NAME_SIZE,
+		 name);
+	while ((!owner || is_a_64(prefix)) && next_owner(mirror, prefix, &other))
 		version = MAX(version, other.version);
-	return version;
+	/* Add one, because a 0.2.0 host may be replacing that entry now. */
+	return owner && mirror_find(mirror, prefix, &other) ? MAX(version, other.version + 1) :
+							      version;
+}
+
+/* Returns the version of the tombstone @name, or 0 if that is none. */
+static int64_t lift_version(struct mirror *mirror, const char *name)
+{
+	struct entry lift;
+
+	return mirror_find(mirror, name, &lift) && entry_is_lifted(&lift) ? lift.version : 0;
+}
+
+/* Whether @owned is for one address, and its owner has since lifted the whole /64. */
+static bool is_lifted_by_owner(struct mirror *mirror, const struct entry *owned)
+{
+	char whole[ENTRY_NAME_SIZE];
+	struct ban_name name;
+
+	if (!ban_name_read(owned->name, &name) || !TAKE(name.host, 0))
+		return false;
+	ban_name_write(&name, whole);
+	return lift_version(mirror, whole) > owned->version;
 }
 
 size_t owners_derive(struct mirror *mirror, const char *name, int64_t now_ms, struct entry *out,
 		     size_t room)
 {
-	struct entry lift, owned = { 0 };
+	const int64_t lifted = lift_version(mirror, name);
+	struct entry owned = { 0 };
 	size_t count = 0;
 
-	if (!mirror_find(mirror, name, &lift) || !entry_is_lifted(&lift))
-		return 0;
-	while (count < room && next_owner(mirror, name, &owned)) {
-		if (owned.expires_ms <= now_ms || owned.version >= lift.version)
+	while ((lifted || is_a_64(name)) && count < room && next_owner(mirror, name, &owned)) {
+		if (owned.expires_ms <= now_ms ||
+		    (owned.version >= lifted && !is_lifted_by_owner(mirror, &owned)))
 			continue;
 		out[count] = (struct entry){
 			.text = ENTRY_LIFTED_TEXT,

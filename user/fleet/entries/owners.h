@@ -2,7 +2,8 @@
 /*
  * Several owners can ban one prefix, and each has an entry of its own, `ban PREFIX OWNER`. When
  * `ban PREFIX` is lifted, every older ban of an owner needs a tombstone too, and any host that
- * finds one missing derives it.
+ * finds one missing derives it. A lift of `ban PREFIX OWNER` covers that owner's bans of single
+ * addresses, `ban PREFIX OWNER#HOST`, in the same way.
  *
  * A derived entry's version is one above the version that it replaces. An operator's change has the
  * time in microseconds as its version, so it always wins, even if Redis has lost it for a while.

@@ -93,13 +93,18 @@ void control_stop_publications(struct control *control)
 	}
 }
 
+/* Even an empty list takes one exchange. */
+static bool is_all_taken(const struct publication *publication)
+{
+	return publication->last_taken_ns && publication->taken == publication->changes.count;
+}
+
 bool control_has_changes_to_send(const struct control *control)
 {
 	const struct publication *publication;
 
 	TAILQ_FOREACH(publication, &control->publications, queue)
-		if (publication->taken < publication->changes.count ||
-		    !*publication->local_problem.text)
+		if (!is_all_taken(publication) || !*publication->local_problem.text)
 			return true;
 	return control->to_derive.count;
 }
@@ -130,16 +135,12 @@ static bool may_miss_entries(const struct control *control)
 	return began_us > control->last_answer.redis_us - 1000 * MIN_KEEP_MS;
 }
 
+/* @out comes with the mirror's entry of that name, or zeroed. */
 static void entry_from_change(struct control *control, const struct entry_change *change,
 			      struct entry *out)
 {
 	const int64_t now_ms = control_mirror_ms(control);
 
-	mirror_find(control->mirror, change->name, out);
-	/* Redis compares the ends itself, unless it may have lost this entry. Then it is sent
-	 * again. */
-	if (change->only_extends && !out->confirmed && out->expires_ms > now_ms + change->lasts_ms)
-		return;
 	out->only_extends = change->only_extends;
 	out->version = -MAX(out->version, owners_version_floor(control->mirror, change->name));
 	out->expires_ms = now_ms + change->lasts_ms;
@@ -151,7 +152,7 @@ static void entry_from_change(struct control *control, const struct entry_change
 	const int indent = strstr(change->text, ENTRY_RESERVED_TEXT) == change->text;
 
 	snprintf(out->text, sizeof(out->text), "%*s%.*s", indent, "", ENTRY_TEXT_SIZE - 1 - indent,
-		 change->lasts_ms ? change->text : ENTRY_LIFTED_TEXT);
+		 change->lasts_ms || change->only_ends ? change->text : ENTRY_LIFTED_TEXT);
 }
 
 /* A long command takes effect as of its beginning, however late a part of it is sent. */
@@ -166,31 +167,46 @@ static void backdate(const struct control *control, int64_t issued_us, struct en
 	entry->keep_ms = MAX(entry->keep_ms, entry->expires_ms);
 }
 
+static void add_change(struct control *control, const struct entry_change *change,
+		       int64_t issued_us, struct outgoing *outgoing)
+{
+	struct entry entry = { 0 };
+
+	mirror_find(control->mirror, change->name, &entry);
+	/* Redis compares the ends, but may just have lost the longer entry. So that goes first. */
+	if (change->only_extends &&
+	    entry.expires_ms > control_mirror_ms(control) + change->lasts_ms)
+		outgoing->entries[outgoing->count++] = entry;
+	entry_from_change(control, change, &entry);
+	if (issued_us)
+		backdate(control, issued_us, &entry);
+	outgoing->entries[outgoing->count++] = entry;
+}
+
 static bool choose_changes(struct control *control, struct outgoing *outgoing)
 {
 	struct publication *publication;
 
 	TAILQ_FOREACH(publication, &control->publications, queue)
-		if (publication->taken < publication->changes.count)
+		if (!is_all_taken(publication))
 			break;
 	if (!publication)
 		return false;
 	outgoing->publication = publication;
-	outgoing->count = MIN(publication->changes.count - publication->taken, CONTROL_BATCH);
+	outgoing->change_count =
+		MIN(publication->changes.count - publication->taken, CONTROL_BATCH);
 	/*
 	 * A long list cannot be given up once it has begun, so first send an empty batch to see
 	 * that Redis answers, and to learn its time.
 	 */
 	if (publication->changes.begin)
-		outgoing->count = 0;
-	for (size_t i = 0; i < outgoing->count; i++) {
+		outgoing->change_count = 0;
+	for (size_t i = 0; i < outgoing->change_count; i++) {
 		struct entry_change change = { 0 };
 
 		publication->changes.get(publication->changes.context, publication->taken + i,
 					 &change);
-		entry_from_change(control, &change, &outgoing->entries[i]);
-		if (publication->changes.issued_us)
-			backdate(control, publication->changes.issued_us, &outgoing->entries[i]);
+		add_change(control, &change, publication->changes.issued_us, outgoing);
 	}
 	return true;
 }
@@ -242,7 +258,7 @@ void control_choose_outgoing(struct control *control)
 	if (!mirror_clock(control->mirror)->is_set ||
 	    !(control_has_changes_to_send(control) || control->refill.passes_left))
 		return;
-	outgoing->entries = xcalloc(CONTROL_BATCH, sizeof(*outgoing->entries));
+	outgoing->entries = xcalloc(CONTROL_MOST_SENT, sizeof(*outgoing->entries));
 	if (choose_derived(control, outgoing))
 		outgoing->kind = SENDS_DERIVED;
 	else if (choose_changes(control, outgoing))
@@ -276,7 +292,7 @@ static void note_batch_taken(struct control *control, struct publication *public
 			return release(control, publication, false);
 		}
 	}
-	publication->taken += control->outgoing.count;
+	publication->taken += control->outgoing.change_count;
 	publication->changed += answer->changed;
 	publication->last_taken_ns = control_now_ns(control);
 	if (local_problem)
@@ -306,8 +322,10 @@ void control_outgoing_taken(struct control *control, const struct control_answer
 	for (struct publication *next, *publication = TAILQ_FIRST(&control->publications);
 	     publication; publication = next) {
 		next = TAILQ_NEXT(publication, queue);
-		if (publication->taken < publication->changes.count)
+		if (!is_all_taken(publication))
 			continue;
+		if (outgoing->kind == SENDS_DERIVED)
+			publication->changed += answer->changed;
 		if (outgoing->kind == SENDS_DERIVED && local_problem)
 			error_set(&publication->local_problem, "%s", local_problem);
 		if (!control->unapplied.count && mirror_is_stored(control->mirror))

@@ -38,6 +38,7 @@ struct outgoing {
 	struct entry *entries;
 	size_t count;
 	struct publication *publication;
+	size_t change_count;  /* how many of its changes are among the entries */
 	struct refill refill; /* becomes control->refill if the exchange succeeds */
 };
 

@@ -73,7 +73,7 @@ int control_wire_send(struct redis *redis, const struct control_request *request
 		text_format("%zu", request->page_size),
 	};
 	CLEANUP(free) struct wire_entry *wires = xcalloc(request->count + 1, sizeof(*wires));
-	struct blob words[KEY_COUNT + FIXED_ARGUMENTS + 2 * CONTROL_BATCH];
+	struct blob words[KEY_COUNT + FIXED_ARGUMENTS + 2 * CONTROL_MOST_SENT];
 	struct blob *word = words + KEY_COUNT;
 
 	*word++ = blob_of(request->config->host);
@@ -111,7 +111,7 @@ static long long field(const redisReply *reply, enum answer_field which, long lo
 bool control_wire_read(const redisReply *reply, struct control_answer *out)
 {
 	if (reply->type != REDIS_REPLY_ARRAY || reply->elements < FIRST_ENTRY ||
-	    reply->elements > FIRST_ENTRY + 4 * CONTROL_BATCH)
+	    reply->elements > FIRST_ENTRY + 2 * (CONTROL_BATCH + CONTROL_MOST_SENT))
 		return false;
 	for (size_t i = 0; i < reply->elements; i++)
 		if (reply->element[i]->type !=

@@ -5,8 +5,10 @@
 #include "control/bans/fleet_entry.h"
 #include "fleet/redis/redis.h"
 
-/* The most entries that one exchange sends, and the most that it reads. */
+/* The most changes that one exchange sends, and the most entries that it reads. */
 #define CONTROL_BATCH 500
+/* A change may be sent with the entry that it extends. */
+#define CONTROL_MOST_SENT ((size_t)2 * CONTROL_BATCH)
 
 /* How far a host has read Redis's log of changes. */
 struct log_position {
