@@ -175,6 +175,19 @@ def test_a_flood_from_a_client_s_address_does_not_lock_that_client_out(suggest, 
     assert yaml.safe_load(advice) == {"rules": []} and "forged as one" in prose(advice)
 
 
+def test_a_pattern_is_found_while_real_traffic_is_above_its_usual_rate(suggest, replay):
+    def players(per_second):
+        return stream(lambda rng: udp(rng.choice(addresses(40)), 27015, source_port=any_port(rng),
+                                      payload=rng.randbytes(rng.randrange(25, 200))),
+                      random.Random(per_second), per_second, 5)
+
+    attack = flood(lambda rng: udp(forged(rng), 27015, source_port=any_port(rng), payload=(
+        b"query" + rng.randbytes(rng.randrange(20, 195)))), SEED, 2000)
+    rules = suggest(players(400) + attack, "--enforce", calm=players(300))
+    of_flood, of_players = refused_shares(replay, rules, attack, players(400))
+    assert of_flood >= 0.95 and of_players == 0
+
+
 def test_a_flood_is_found_in_a_crowd(suggest, replay):
     crowd, attack = real(1, per_second=6000, clients=1500), flood(FLOODS["syn-one-ttl"], SEED)
     of_flood, of_crowd = refused_shares(replay, suggest(crowd + attack, "--enforce"), attack, crowd)

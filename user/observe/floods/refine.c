@@ -11,6 +11,9 @@
 #define NEEDLESS_GAIN 1.1   /* A condition is needless if calm traffic grows no more without it. */
 #define COMMON_SHARE 0.25   /* What more of calm traffic has says nothing about a flood. */
 #define TELLING_BYTES 3	    /* A shorter pattern occurs by chance. */
+/* Real traffic drifts too. If that explains the rest, a telling condition needs a smaller share. */
+#define DRIFT_FACTOR 1.5
+#define MAIN_SHARE 0.8
 /* Before a condition, all calm traffic weighs this many times the excess. */
 #define CALM_WEIGHT 100
 /* These discount a condition's score, as the table in preference() does. */
@@ -36,6 +39,13 @@ static double preference(const struct condition *condition)
 	return by_field[condition->field] * (is_range(condition) ? RANGE_PREFERENCE : 1);
 }
 
+static bool tells_much(const struct condition *condition)
+{
+	return condition && !is_range(condition) &&
+	       (condition->field == FIELD_LENGTH ||
+		(condition->field == FIELD_PAYLOAD && condition->length >= TELLING_BYTES));
+}
+
 /* Returns the bits of precision that a condition gains, as in Quinlan's FOIL; or 0 if it is bad. */
 static double score(const struct candidate *candidate, const struct selection *now,
 		    const struct selection *calm)
@@ -43,8 +53,12 @@ static double score(const struct candidate *candidate, const struct selection *n
 	const double of_excess = fmin(
 		(candidate->now_per_s - candidate->calm_per_s) / (now->per_s - calm->per_s), 1);
 	const double of_calm = candidate->calm_per_s / calm->per_s;
+	const bool leaves_only_drift = tells_much(&candidate->condition) &&
+				       of_calm <= COMMON_SHARE &&
+				       now->per_s - candidate->now_per_s <=
+					       DRIFT_FACTOR * (calm->per_s - candidate->calm_per_s);
 
-	if (of_excess < WHOLE_SHARE || of_calm > MOST_CALM_SHARE)
+	if (of_excess < (leaves_only_drift ? MAIN_SHARE : WHOLE_SHARE) || of_calm > MOST_CALM_SHARE)
 		return 0;
 	return of_excess *
 	       log2((1 + CALM_WEIGHT) * of_excess / (of_excess + CALM_WEIGHT * of_calm)) *
@@ -83,13 +97,6 @@ static double fitting_per_s(const struct selection *selection, const struct sign
 	CLEANUP(selection) struct selection fitting = select_fitting(selection, signature);
 
 	return fitting.per_s;
-}
-
-static bool tells_much(const struct condition *condition)
-{
-	return condition && !is_range(condition) &&
-	       (condition->field == FIELD_LENGTH ||
-		(condition->field == FIELD_PAYLOAD && condition->length >= TELLING_BYTES));
 }
 
 /*
