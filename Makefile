@@ -82,6 +82,8 @@ $(BUILD)/tests/unit/test_fleet_control: LIBS += -Wl,--wrap=mirror_db_store,--wra
 $(BUILD)/tests/unit/test_explain: LIBS += -Wl,--wrap=bpf_map_lookup_elem,--wrap=clock_gettime \
 	-Wl,--wrap=bans_find
 
+$(BUILD)/tests/unit/test_notifier: LIBS += -Wl,--wrap=clock_gettime
+
 # This one plays older kernels.
 $(BUILD)/tests/unit/test_requirements: LIBS += \
 	-Wl,--wrap=libbpf_probe_bpf_helper,--wrap=libbpf_probe_bpf_prog_type

@@ -3,15 +3,14 @@
 
 import json
 import re
-import ssl
 
 import pytest
 import yaml
 
 from harness.incidents import (DIRECT, LATER, PORT, PROTECT, SECRET, URL, Receiver, described,
-                               listed, settled, syn_flood)
+                               listed, server_tls, settled, syn_flood)
 from harness.packets import EDGE
-from harness.process import REPOSITORY, run, wait_until
+from harness.process import REPOSITORY, wait_until
 from harness.service import WITH_UNIT_CAPABILITIES
 
 NOTIFY = {**PROTECT, "notify": {"url": URL}}
@@ -23,6 +22,7 @@ def warnings(headgate):
 
 @pytest.mark.slow
 @pytest.mark.unsanitized
+@pytest.mark.timed
 def test_the_start_growth_and_end_are_posted_and_followed_once_each(headgate, link):
     receiver = Receiver(link.edge)
     headgate.start(NOTIFY, wrapper=DIRECT)
@@ -44,11 +44,7 @@ def test_the_start_growth_and_end_are_posted_and_followed_once_each(headgate, li
 
 
 def test_a_receiver_that_hangs_or_fails_stalls_nothing_and_is_tried_again(headgate, link, tmp_path):
-    run("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=hook", "-addext",
-        "subjectAltName=IP:127.0.0.1", "-out", tmp_path / "hook.pem", "-keyout", tmp_path / "key")
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "hook.pem", tmp_path / "key")
-    receiver = Receiver(link.edge, tls)
+    receiver = Receiver(link.edge, server_tls(tmp_path / "hook.pem", "IP:127.0.0.1"))
     (headgate.folder / "url").write_text(f"\ufeffhttps://127.0.0.1:{PORT}/{SECRET}\r\n")
     headgate.start({**PROTECT, "notify": {"url_file": "url"}}, wrapper=DIRECT)
     syn_flood(link)
@@ -96,6 +92,7 @@ def test_config_and_the_log_hide_the_url(headgate):
 
 @pytest.mark.slow
 @pytest.mark.unsanitized
+@pytest.mark.timed
 def test_a_fleet_pages_once_and_adds_up_its_hosts(fleet):
     receivers = [Receiver(link.edge) for link in fleet.links]
     fleet.start({"redis": fleet.redis.url}, [], dict.fromkeys(range(3), DIRECT),
@@ -132,6 +129,7 @@ def test_a_fleet_pages_once_and_adds_up_its_hosts(fleet):
 
 
 @pytest.mark.slow
+@pytest.mark.timed
 def test_the_shipped_alerts_page_for_a_pulse_of_five_seconds(headgate, link, tmp_path):
     """The pulse is over before Prometheus starts, as if it fell between two scrapes."""
     receiver = Receiver(link.edge)

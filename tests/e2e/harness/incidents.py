@@ -4,11 +4,12 @@
 import contextlib
 import http.server
 import json
+import ssl
 import threading
 import time
 
 from .packets import tcp
-from .process import wait_until
+from .process import run, wait_until
 
 PROTECT = {"sources": 1024, "protect": {"floor": "100/s"}, "rules": []}
 FORGED = 1 << 22  # sources, so that none comes twice
@@ -16,8 +17,15 @@ PORT = 8099
 SECRET = "T0P-s3cret"
 URL = f"http://127.0.0.1:{PORT}/{SECRET}"
 DIRECT = ["env", "no_proxy=*"]  # a daemon's wrapper
-# With this wrapper, a daemon finds that its open incident has been quiet for long enough.
-LATER = [*DIRECT, "FAKETIME_DONT_FAKE_MONOTONIC=1", "faketime", "--exclude-monotonic", "-f", "+400"]
+
+
+def ahead(seconds):
+    """A wrapper that sets a daemon's wall clock forward."""
+    return [*DIRECT, "FAKETIME_DONT_FAKE_MONOTONIC=1", "faketime", "--exclude-monotonic", "-f",
+            f"+{seconds}"]
+
+
+LATER = ahead(400)  # by when an open incident has been quiet for long enough
 
 
 def syn_flood(link, rate=4000, seconds=2, source="10.0.0.0"):
@@ -42,6 +50,16 @@ def settled(headgate):
         time.sleep(0.1)
         return incident["timeline"][-1]["time"] > incident["latest"] and incident
     return wait_until(full, "the flood's end")
+
+
+def server_tls(certificate, name):
+    """Writes a certificate for a name such as "IP:127.0.0.1", and returns a Receiver's `tls`."""
+    key = certificate.with_suffix(".key")
+    run("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=hook", "-addext",
+        f"subjectAltName={name}", "-out", certificate, "-keyout", key)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    return tls
 
 
 class Receiver:

@@ -4,20 +4,33 @@
 from pathlib import Path
 
 from harness import systemd
+from harness.incidents import PORT, SECRET, Receiver, server_tls
 from harness.packets import SOURCE, udp
 from harness.process import wait_until
+from harness.program import Program
 
 FRAMES = [udp(SOURCE[4])] * 30
 RULES = """
 interfaces: [e0]
 sources: 4096
+notify: {url_file: notify.url}
 rules:
   - {name: udp, match: {proto: udp}, rate: 1/day, burst: %s}
   - {name: web, match: {proto: tcp, ports: 80, new: true}, rate: 1/s, action: respond}
 """
 
 
-def test_install_start_reload_crash_upgrade_and_remove(link, tmp_path):
+def trusted_receiver(link):
+    """The daemon must look its name up, and find its certificate among the system's."""
+    certificate = link.edge.lab.folder("tls") / "pem"
+    receiver = Receiver(link.edge, server_tls(certificate, "DNS:hook.test"))
+    Path("/etc/ssl/certs/ca-certificates.crt").write_text(certificate.read_text())
+    Path("/etc/hosts").write_text("127.0.0.1 hook.test\n")
+    Path("/etc/headgate/notify.url").write_text(f"https://hook.test:{PORT}/{SECRET}\n")
+    return receiver
+
+
+def test_install_start_reload_notify_crash_upgrade_and_remove(lab, link, tmp_path):
     package, dpkg = systemd.package(), systemd.dpkg(tmp_path)
     rules = Path("/etc/headgate/headgate.yaml")
     shell = systemd.boot(link.edge)
@@ -29,6 +42,7 @@ def test_install_start_reload_crash_upgrade_and_remove(link, tmp_path):
     assert main_pid() == "0" and link.xdp() is None
 
     rules.write_text(RULES % 10)
+    receiver = trusted_receiver(link)
     shell("systemctl enable --now headgate")
     assert len(link.deliver(FRAMES)) == 10
 
@@ -37,6 +51,11 @@ def test_install_start_reload_crash_upgrade_and_remove(link, tmp_path):
     rules.write_text(RULES % 15)
     shell("systemctl reload headgate")
     assert len(link.deliver(FRAMES)) == 5
+
+    # An emulated sender is too slow for a flood, so the kernel repeats the frame.
+    program = Program(lab, link)
+    wait_until(lambda: program.run(FRAMES[0], len(FRAMES[0]), 20_000) and receiver.events, "a page")
+    assert receiver.events[0] == "started" and receiver.attempts[0][1] == f"/{SECRET}"
 
     pids = ["0", main_pid()]
     shell(f"kill -9 {pids[-1]}")
