@@ -15,6 +15,7 @@ from harness.fleet import REDIS_ADDRESS, Fleet  # noqa: E402
 from harness.lab import Lab  # noqa: E402
 from harness.redis import Redis  # noqa: E402
 from harness.replay import Replay  # noqa: E402
+from harness.stalls import pytest_runtest_protocol  # noqa: E402, F401
 
 
 def pytest_addoption(parser):

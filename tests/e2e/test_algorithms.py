@@ -155,14 +155,14 @@ def test_explain_says_what_the_program_then_admits(headgate, link, one_day, algo
 
 def test_explain_weighs_the_previous_window(headgate, link):
     headgate.start(rules("sliding-window", "1000/2s"))
-    time.sleep(-(time.time() + 1) % 2)
-    first_s = time.time()
-    assert passing(link, A, 1000) == 1000
-    end_s = (first_s // 2 + 1) * 2
-    if time.time() >= end_s:
-        pytest.skip("the machine stalled over the window's end")
+    for source in (f"192.0.2.{number}" for number in range(1, 10)):
+        end_s = (time.time() // 2 + 1) * 2
+        assert passing(link, source, 1000) == 1000
+        if time.time() < end_s:  # Otherwise the packets may lie in two windows.
+            break
     time.sleep(max(0, end_s + 0.5 - time.time()))
-    before_s, [rule], after_s = time.time(), headgate.json("explain", A)["rules"], time.time()
+    before_s = time.time()
+    [rule], after_s = headgate.json("explain", source)["rules"], time.time()
     assert min(1000, 500 * (before_s - end_s) - 1) <= rule["tokens"] <= 500 * (after_s - end_s) + 1
 
 

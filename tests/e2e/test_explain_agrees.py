@@ -14,6 +14,8 @@ import yaml
 from harness.packets import sized
 from model.generate import LIMITS, SOURCE_PREFIXES, SOURCES
 
+pytestmark = pytest.mark.usefixtures("one_day")
+
 FULL_SIZE = 1500  # `explain` speaks of such packets under a byte rate
 MARKS = SOURCE_PREFIXES + ["2001:db8:1::2/128", "2001:db8:1::/56", "64:ff9b::c000:201/128"]
 

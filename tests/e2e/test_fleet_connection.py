@@ -117,6 +117,7 @@ def tls_redis(fleet, *settings):
 
 
 @pytest.mark.parametrize("protocol", ["TLSv1.2", pytest.param("TLSv1.3", marks=pytest.mark.slow)])
+@pytest.mark.timed
 def test_a_distant_redis_with_tls(fleet, tmp_path, protocol):
     redis, tls = tls_redis(fleet, f"tls-protocols {protocol}")
     proxy = DelayingProxy(fleet.client, REDIS_ADDRESS, (REDIS_ADDRESS, redis.port), 0.2)
@@ -126,6 +127,7 @@ def test_a_distant_redis_with_tls(fleet, tmp_path, protocol):
 
 
 @pytest.mark.parametrize("version", [4, 6])
+@pytest.mark.timed
 def test_no_rule_refuses_a_connection_that_local_nat_has_changed(fleet, version):
     [link] = fleet.links
     address, other = link.client_address[version], link.client_address[version] + "00"

@@ -69,6 +69,7 @@ def test_bans_outlive_a_redis_that_loses_them_midway(fleet, loss):
 
 
 @pytest.mark.parametrize("victim", ["issuer", "redis"])
+@pytest.mark.timed
 def test_a_batch_that_is_cut_short_is_finished_and_undoes_no_later_change(fleet, victim):
     issuer, other = fleet.join(0, 1)
     last = "10.0.117.47"
@@ -244,6 +245,7 @@ def test_unban_lifts_automatic_bans_everywhere_but_no_later_one(fleet):
     assert bans(hosts[1]) == {(SOURCE, "auto", "")}
 
 
+@pytest.mark.timed
 def test_a_new_ban_overtakes_the_backlog_and_the_host_says_that_it_is_behind(fleet):
     [issuer] = fleet.join(0)
     fleet.redis.cli("eval", """for n = 1, 150000 do

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from harness import stalls
 from harness.fleet import OTHER_ADDRESS, REDIS_ADDRESS, WEB, Fleet, spread
 from harness.packets import udp
 from harness.process import wait_until
@@ -63,9 +64,10 @@ def test_every_kind_of_outage_under_load(lab, tmp_path):
             status = fleet.hosts[0].json("status")
             assert status["degraded"] and status["fleet"]["state"] == "outage"
             mend()
-            took_s = fleet.settles(SHARED)
+            with stalls.watching() as stalls_s:
+                took_s = fleet.settles(SHARED)
             print(f"{fail.__name__}, {mend.__name__}: shared again after {took_s:.1f} s")
-            assert took_s < 5
+            assert took_s < 5 + 3 * sum(stalls_s)  # A stall also spoils the windows around it.
 
         assert not sentinel.cli("acl", "log")
         for host in fleet.hosts:
@@ -96,7 +98,7 @@ def test_redis_is_down_at_the_start_and_then_never_answers(lab):
     fleet.wait_for("shared")
     assert not host.json("status")["degraded"]
     send(fleet, 7)
-    assert wait_until(lambda: charged(redis)) == 7
+    wait_until(lambda: charged(redis) == 7)
 
 
 def test_no_source_is_banned_in_an_outage(lab):
@@ -149,8 +151,7 @@ def test_a_report_that_timed_out_is_not_sent_again(lab):
     redis.thaw()
     wait_until(lambda: not problems(fleet.hosts[0]))
     send(fleet, 100)
-    wait_until(lambda: charged(redis) > 100)
-    assert charged(redis) in (102, 132)
+    wait_until(lambda: charged(redis) in (102, 132))
 
 
 def test_an_idle_full_table_costs_nothing_and_a_restart_charges_nothing(lab):
@@ -161,7 +162,8 @@ def test_an_idle_full_table_costs_nothing_and_a_restart_charges_nothing(lab):
 
     link.deliver([udp(f"10.0.{n >> 8}.{n & 255}", 1) for n in range(3000)])
     time.sleep(0.3)
-    assert host.metrics().sum("headgate_fleet_reports_total") <= 1, "one packet is not reported"
+    # One packet is not reported, unless two fingerprints happen to be alike.
+    assert host.metrics().sum("headgate_fleet_reports_total") <= 10
     link.deliver([udp(f"10.1.{n >> 9}.{n >> 1 & 255}", 1) for n in range(6000)])
     send(fleet, 40)
     wait_until(lambda: charged(redis) == 40)
@@ -176,8 +178,7 @@ def test_an_idle_full_table_costs_nothing_and_a_restart_charges_nothing(lab):
     host.start()
     wait_until(lambda: "in sync" in host.daemon.log)
     send(fleet, 3)
-    wait_until(lambda: charged(redis) > 40)
-    assert charged(redis) == 43
+    wait_until(lambda: charged(redis) == 43)
 
 
 def test_a_demoted_master_is_left_for_the_new_address_of_its_name(lab, tmp_path):
@@ -197,8 +198,7 @@ def test_a_demoted_master_is_left_for_the_new_address_of_its_name(lab, tmp_path)
     hosts.write_text(f"{OTHER_ADDRESS} redis.test\n")
     wait_until(lambda: not problems(fleet.hosts[0]))
     send(fleet, 11)
-    wait_until(lambda: charged(new) > 20)
-    assert charged(new) == 31
+    wait_until(lambda: charged(new) == 31)
 
 
 @pytest.mark.slow

@@ -68,6 +68,7 @@ def test_each_host_guards_itself(fleet):
     wait_until(lambda: not second.json("status")["degraded"], "the recovery")
 
 
+@pytest.mark.timed
 def test_a_source_that_is_thin_on_each_host_heads_the_fleet(fleet):
     fleet.start({"redis": fleet.redis.url})
     for number, link in enumerate(fleet.links):

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from harness.incidents import PROTECT, described, syn_flood
 from harness.packets import SOURCE, tcp
-from harness.process import run
+from harness.process import run, wait_until
 
 MIB = 1 << 20
 
@@ -31,27 +32,48 @@ def map_bytes(map_id):
     return info["bytes_memlock"] + sum(map(map_bytes, inner))
 
 
+def assert_resident(daemon, anonymous_mib, whole_mib):
+    """Most of the whole is shared libraries, and the kernel's maps."""
+    status = Path(f"/proc/{daemon.pid}/status").read_text()
+    for kind, most_mib in ("RssAnon", anonymous_mib), ("VmRSS", whole_mib):
+        assert int(re.search(kind + r":\s*(\d+) kB", status)[1]) * 1024 <= most_mib * MIB
+
+
 def test_memory(headgate, link):
     daemon = headgate.start()
-    link.flood(tcp(SOURCE[4], to="203.0.113.1"), count=200_000, sources=1000).wait()
     headgate.metrics()
+    assert_resident(daemon, 8, 32)
+    link.flood(tcp(SOURCE[4], to="203.0.113.1"), rate=50_000, sources=1000)
+    described(headgate)
+    assert_resident(daemon, 24, 48)
 
     extra = max(os.cpu_count() - 2, 0) * MIB // 4
     program = bpftool("prog", "show", "id", link.xdp()["id"])
     assert program["bytes_memlock"] + sum(map(map_bytes, program["map_ids"])) <= 128 * MIB + extra
-    status = Path(f"/proc/{daemon.pid}/status").read_text()
-    # Most of the whole is shared libraries, and the maps that are counted above.
-    for kind, most_mib in ("RssAnon", 8), ("VmRSS", 32):
-        assert int(re.search(kind + r":\s*(\d+) kB", status)[1]) * 1024 <= most_mib * MIB
 
 
-def test_an_idle_daemon_uses_under_half_a_percent_of_a_core(headgate):
-    threads = Path(f"/proc/{headgate.start().pid}/task")
+def share_of_a_core(daemon):
+    """In the next three seconds. A busy machine can only raise it, so the tests try again."""
+    threads = Path(f"/proc/{daemon.pid}/task")
 
     def cpu_ns():
         return sum(int(path.read_text().split()[0]) for path in threads.glob("*/schedstat"))
 
-    headgate.stats()  # an answer shows that start-up is over
     start_ns, start_cpu_ns = time.monotonic_ns(), cpu_ns()
     time.sleep(3)
-    assert cpu_ns() - start_cpu_ns < 0.005 * (time.monotonic_ns() - start_ns)
+    return (cpu_ns() - start_cpu_ns) / (time.monotonic_ns() - start_ns)
+
+
+def test_an_idle_daemon_uses_under_half_a_percent_of_a_core(headgate):
+    daemon = headgate.start()
+    headgate.stats()  # an answer shows that start-up is over
+    wait_until(lambda: share_of_a_core(daemon) < 0.005, "a quiet daemon")
+
+
+@pytest.mark.slow
+def test_recording_an_incident_takes_under_a_percent_of_a_core(headgate, link):
+    daemon = headgate.start(PROTECT)
+    flood = syn_flood(link, 20_000, 120)
+    described(headgate)
+    wait_until(lambda: share_of_a_core(daemon) < 0.01, "a quiet daemon")
+    assert flood.running

@@ -5,6 +5,8 @@ import contextlib
 import re
 import sqlite3
 
+import pytest
+
 from harness.packets import tcp, udp
 from harness.process import wait_until
 
@@ -22,6 +24,7 @@ def episodes(headgate, *arguments):
             for row in headgate.json("history", *arguments)["episodes"]]
 
 
+@pytest.mark.timed
 def test_who_was_limited_is_logged_and_remembered(headgate, link):
     daemon = headgate.start(RULES)
     for source, count in (("192.0.2.1", 10), ("2001:db8:1::1", 3), ("192.0.2.2", 2)):
@@ -65,6 +68,7 @@ def test_bans_are_episodes(headgate, link):
     assert episodes(headgate)[0] == (None, "ban", "banned", 0, True)
 
 
+@pytest.mark.timed
 def test_the_log_and_the_episodes_are_capped(headgate, link):
     daemon = headgate.start(RULES)
     link.deliver([tcp(f"10.0.0.{n}", 80) for n in range(40)] * 3)

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from harness.incidents import FORGED, LATER, PROTECT, described, listed, settled, syn_flood
+from harness.incidents import FORGED, PROTECT, ahead, described, listed, settled, syn_flood
 from harness.packets import ACK, EDGE, RST, UDP, icmp, ip, quic, tcp, udp
 from harness.process import RELEASED, run, wait_until
 
@@ -20,13 +20,14 @@ def rate_of(sent):
     return sent.packets / (sent.end_s - sent.start_s)
 
 
+@pytest.mark.timed
 def test_pulses_are_one_incident_that_opens_at_once_and_has_their_size(headgate, link):
     headgate.start(PROTECT)
     first = syn_flood(link, 4000, 2)
     wait_until(lambda: listed(headgate), "an incident")
     opened_s = time.monotonic()
     sent = [first.wait()]
-    assert opened_s - sent[0].start_s < 2.5
+    assert opened_s - sent[0].start_s < 2
     settled(headgate)
     headgate.cli("ban", "192.0.2.9", "--for", "1m", "--reason", "x" * 100)
     sent.append(link.flood(quic("11.0.0.0"), rate=8000, seconds=3, sources=FORGED).wait())
@@ -43,12 +44,21 @@ def test_pulses_are_one_incident_that_opens_at_once_and_has_their_size(headgate,
     assert incident["changes"][0]["text"].startswith("ban 192.0.2.9")
     times = [moment["time"] for moment in incident["timeline"]]
     assert times == sorted(set(times)) and incident["step_seconds"] == 1
+    for unit in ("packets", "bits"):
+        peak = incident[f"peak_{unit}_per_second"]
+        passed, refused = zip(*((moment[f"passed_{unit}"], moment[f"refused_{unit}"])
+                                for moment in incident["timeline"]))
+        assert 0 < max(passed) < 0.2 * peak and max(refused) == pytest.approx(peak, rel=0.1)
+    assert listed(headgate)[0].keys() >= {
+        "id", "started", "ended", "peak_packets_per_second", "peak_bits_per_second", "packets",
+        "refused", "vectors"}
     assert headgate.json("status")["incident"] == incident["id"]
     assert incident["id"] in headgate.cli("incidents", "--since", "1m").stdout
     assert "no incident" in headgate.cli("incident", "20200101-000000", status=1).stderr
     assert "is like" in headgate.cli("incident", "../x", status=1).stderr
 
 
+@pytest.mark.timed
 def test_one_client_over_its_limit_and_one_transfer_are_none(headgate, link):
     headgate.start({"rules": [LIMIT]})
     time.sleep(1.5)  # The first second is what the others are compared with.
@@ -59,6 +69,7 @@ def test_one_client_over_its_limit_and_one_transfer_are_none(headgate, link):
     assert listed(headgate) == []
 
 
+@pytest.mark.timed
 def test_a_surge_that_passes_is_one(headgate, link):
     headgate.start({"rules": [LIMIT]})
     time.sleep(1.5)
@@ -68,6 +79,7 @@ def test_a_surge_that_passes_is_one(headgate, link):
     assert incident["vectors"][0]["refused"] == 0
 
 
+@pytest.mark.timed
 def test_what_observe_would_refuse_opens_one_and_real_sources_are_named(headgate, link):
     headgate.start({"rules": [LIMIT]}, "--observe")
     link.flood(udp("192.0.2.8", 53), rate=4000, seconds=2, sources=4).wait()
@@ -77,6 +89,20 @@ def test_what_observe_would_refuse_opens_one_and_real_sources_are_named(headgate
     assert {row["source"] for row in incident["sources"]} == {f"192.0.2.{n}" for n in range(8, 12)}
     assert "would have refused" in incident["summary"]
     assert headgate.cli("incident", incident["id"], "--flowspec").stdout.count("src 192.0.2.") == 4
+
+
+@pytest.mark.timed
+def test_a_rule_opens_one_at_once_and_it_tells_how_real_traffic_fared(headgate, link):
+    headgate.start({"rules": [{**LIMIT, "match": {"ports": 443}, "per": "all"}]})
+    link.flood(udp("192.0.2.1", 53), rate=200)
+    time.sleep(1.5)
+    flood = syn_flood(link)
+    wait_until(lambda: listed(headgate), "an incident")
+    opened_s = time.monotonic()
+    assert opened_s - flood.wait().start_s < 2
+    incident = settled(headgate)
+    assert incident["refused_by"][0]["reason"] == "web" and incident["other_refused"] == 0
+    assert incident["other_passed"] == pytest.approx(200 * incident["other_seconds"], rel=0.3)
 
 
 def mixed_flood(link):
@@ -102,6 +128,7 @@ def mixed_flood(link):
     return set(kinds)
 
 
+@pytest.mark.timed
 def test_a_mixed_flood_fits_a_screen_and_tshark_and_bird_read_it(headgate, link, tmp_path):
     headgate.start({**PROTECT, "protect": {"floor": "20/s"}})
     wanted = mixed_flood(link)
@@ -131,6 +158,7 @@ def test_a_mixed_flood_fits_a_screen_and_tshark_and_bird_read_it(headgate, link,
     bird = link.edge.start("bird", "-f", "-c", tmp_path / "bird.conf", "-s", socket)
     routes = bird.wait_for(lambda: socket.exists() and re.findall(
         r"flow[46] \{.*\}", run("birdc", "-s", socket, "show route table all").stdout), "routes")
+    assert "bgp" not in run("birdc", "-s", socket, "show protocols").stdout.lower()
     assert any("sport 123" in route for route in routes)
     assert any("dst 203.0.113.0/24" in route for route in routes)
     assert not any("dport 443" in route for route in routes)  # Those would drop real clients.
@@ -138,20 +166,23 @@ def test_a_mixed_flood_fits_a_screen_and_tshark_and_bird_read_it(headgate, link,
 
 @pytest.mark.slow
 @pytest.mark.unsanitized
-def test_it_survives_a_crash_and_ends_after_five_quiet_minutes(headgate, link):
+def test_it_spans_a_crash_and_minutes_and_ends_after_five_quiet_minutes(headgate, link):
     headgate.start(PROTECT)
     syn_flood(link).wait()
     before = settled(headgate)
     headgate.daemon.kill()
-    headgate.start()
+    headgate.start(wrapper=ahead(200))
     sent = syn_flood(link, source="11.0.0.0").wait()
     after = settled(headgate)
-    assert (after["id"], after["ended"]) == (before["id"], None)
+    assert (after["id"], after["ended"]) == (before["id"], None) and after["pulses"] == 2
     assert after["packets"] == pytest.approx(before["packets"] + sent.packets, rel=0.02)
     headgate.daemon.kill()
-    headgate.start(wrapper=LATER).wait_for_log("ended after")
+    headgate.start(wrapper=ahead(600)).wait_for_log("ended after")
     assert [(one["id"], one["ended"]) for one in listed(headgate)] == [
         (after["id"], after["latest"])]
+    syn_flood(link, source="12.0.0.0")
+    newer, older = wait_until(lambda: len(found := listed(headgate)) == 2 and found)
+    assert older["id"] == after["id"] and newer["started"] > older["ended"]
 
 
 def test_a_released_history_migrates_and_the_file_is_bounded(headgate, link):

@@ -25,6 +25,7 @@ def test_make_install_gives_a_program_that_stands_alone(tmp_path):
     assert result.stdout == "1 pass unmatched\n"
 
 
+@pytest.mark.timed
 def test_the_demo_cuts_the_flooder_and_spares_the_client():
     text = run(REPOSITORY / "scripts/run", timeout=BUILD_S).stdout
     tried, served, limit = map(int, re.search(
@@ -36,6 +37,7 @@ def test_the_demo_cuts_the_flooder_and_spares_the_client():
 
 
 @pytest.mark.slow
+@pytest.mark.timed
 def test_the_fleet_demo_holds_three_hosts_to_one_limit():
     text = run(REPOSITORY / "scripts/run", "--fleet", timeout=BUILD_S).stdout
     served, limit = map(int, re.search(r"got (\d+); its limit allows (\d+)", text).groups())
@@ -43,6 +45,7 @@ def test_the_fleet_demo_holds_three_hosts_to_one_limit():
     assert text.count(" agree") == 2
 
 
+@pytest.mark.timed
 def test_the_incident_demo_names_a_forged_flood_and_stops_it():
     text = run(REPOSITORY / "scripts/run", "--incident", timeout=BUILD_S).stdout
     before, during, after = [tuple(map(int, pair)) for pair in re.findall(

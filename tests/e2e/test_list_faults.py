@@ -66,6 +66,7 @@ def test_without_a_copy_the_error_stays(headgate, feed, copy):
     assert "feed.txt:1:" in headgate.refused_start(RULES)
 
 
+@pytest.mark.timed
 def test_a_list_that_is_written_while_it_is_read_is_refused(headgate, link, feed):
     headgate.start(RULES)
     feed.write_text(f"{B}\n" * 500_000)

@@ -57,6 +57,7 @@ def test_a_smaller_burst_caps_the_debt_at_the_change(headgate, link, spent):
     assert passing(link, A, 5) == 5
 
 
+@pytest.mark.timed
 def test_a_change_of_rate_holds_at_once_in_mid_flood(headgate, link):
     headgate.start(rules("10000/s", 10000))
     flood = link.flood(udp(A), rate=40000)
@@ -359,6 +360,7 @@ def test_a_pause_outlasts_a_restart_but_not_a_reboot_or_its_time(headgate, link)
 
 
 @pytest.mark.unsanitized
+@pytest.mark.timed
 def test_a_thousand_reloads_under_a_flood(headgate, link):
     def variant(n):
         file = rules(f"{1000 - n % 2}/s", 1000)

@@ -22,6 +22,7 @@ def test_a_game_s_queries_are_held_and_its_player_loses_nothing(replay):
     assert (passed.count(PLAYER), passed.count(QUERY)) == (200, 8 + 15)
 
 
+@pytest.mark.timed
 def test_an_interface_is_matched_wherever_the_file_lists_it(lab):
     client, edge = lab.namespace("client"), lab.namespace("edge")
     links = [lab.link(client, edge, number) for number in range(2)]

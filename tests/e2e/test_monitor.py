@@ -88,6 +88,7 @@ def test_the_capture_can_go_down_a_pipe(headgate, link):
     assert len(lines) == 3 and all(b"198.51.100.1.40000" in line for line in lines)
 
 
+@pytest.mark.timed
 def test_two_monitors_and_a_top_share_a_flood(headgate, link):
     headgate.start(RULES)
     monitors = [watch(headgate, "--json") for _ in range(2)]
@@ -102,6 +103,7 @@ def test_two_monitors_and_a_top_share_a_flood(headgate, link):
     assert sum(first) == pytest.approx(sent.packets, rel=0.25)
 
 
+@pytest.mark.timed
 def test_a_terminal_is_not_flooded(headgate, link):
     headgate.start(RULES)
     terminal = Terminal(headgate, "monitor", width=120, height=1000)

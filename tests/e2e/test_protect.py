@@ -320,6 +320,7 @@ def services(headgate):
             for each in headgate.json("status")["protect"]["services"]}
 
 
+@pytest.mark.timed
 def test_it_explains_itself_and_needs_no_daemon(headgate, link):
     headgate.start(RULES)
     headgate.cli("trust", "192.0.2.9")

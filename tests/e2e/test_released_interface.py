@@ -130,6 +130,7 @@ def test_commands_and_flags():
     assert not released - commands_and_flags(HEADGATE)
 
 
+@pytest.mark.timed
 def test_json_members_metrics_and_routes(lab):
     released = session(lab, RELEASED)
     assert "status exits 0 .fleet.state: string" in released

@@ -129,6 +129,7 @@ def test_answers_429_in_place_of_the_gateway(headgate, site):
     assert "HTTP and HTTPS, 4 answered" in headgate.cli("status").stdout
 
 
+@pytest.mark.timed
 def test_a_client_that_waits_gets_in(headgate, site):
     start_spent(headgate, site, rules("1/2500ms"))
     output = site.curl("--retry", "1")
@@ -137,6 +138,7 @@ def test_a_client_that_waits_gets_in(headgate, site):
 
 @pytest.mark.parametrize("algorithm", ["token-bucket", "leaky-bucket", "fixed-window",
                                        "sliding-window", "sliding-log"])
+@pytest.mark.timed
 def test_retry_after_is_enough_and_no_more(headgate, site, algorithm):
     headgate.start(rules("2/3s", algorithm=algorithm))
 
@@ -154,6 +156,7 @@ def test_retry_after_is_enough_and_no_more(headgate, site, algorithm):
     assert not ask()
 
 
+@pytest.mark.timed
 def test_odd_clients(headgate, site):
     start_spent(headgate, site, rules(responder=TLS))
     began = time.monotonic()

@@ -92,6 +92,7 @@ def test_a_feed_timer_does_not_bring_back_a_reverted_edit(headgate, link):
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.timed
 def test_the_kernel_ends_a_timed_change_and_no_other_rule(headgate, link, fate):
     wall = {"name": "wall", "match": {"ports": 6}, "always": "drop"}
     headgate.start({"rules": [wall, {"name": "web", "match": {"ports": 5}, "rate": "1000/s"}]})
@@ -109,6 +110,7 @@ def test_the_kernel_ends_a_timed_change_and_no_other_rule(headgate, link, fate):
         assert "rule web has run out" in str(problems(headgate))
 
 
+@pytest.mark.timed
 def test_the_kernel_ends_a_lockout_that_was_not_confirmed(headgate, link):
     headgate.start({"rules": [], "deny": [C]})
     headgate.write({"rules": [{"name": "wall", "always": "drop"}], "deny": [B]})
@@ -124,6 +126,7 @@ def test_the_kernel_ends_a_lockout_that_was_not_confirmed(headgate, link):
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("options", [[], ["--lists"]], ids=["whole", "lists"])
+@pytest.mark.timed
 def test_a_list_that_is_slow_to_load_holds_up_no_revert_and_no_command(headgate, link, options):
     feed = headgate.folder / "feed.txt"
     feed.write_text(B)

@@ -137,6 +137,7 @@ def report(capsys):
 
 
 @pytest.mark.unsanitized
+@pytest.mark.timed
 def test_soak(lab, pytestconfig, report):
     seconds = pytestconfig.getoption("--soak-seconds")
     soak = Soak(lab)

@@ -6,6 +6,7 @@ import mmap
 import socket
 import struct
 import threading
+import time
 
 import pytest
 
@@ -50,10 +51,11 @@ def test_a_repeat_renews_trust_and_it_warns_if_no_rule_cares(headgate):
     headgate.start()
     assert "no rule" in headgate.cli("trust", "192.0.2.1", "--for", "1h").stderr
     wait_until(lambda: listed(headgate, "trusted")["192.0.2.1"]["seconds_left"] < 3599)
-    before = listed(headgate, "trusted")["192.0.2.1"]["seconds_left"]
+    began = time.monotonic()
     assert headgate.json("trust", "192.0.2.1", "--for", "1m") == UNCHANGED
     assert headgate.json("trust", "192.0.2.1", "--for", "1h") == CHANGED
-    assert listed(headgate, "trusted")["192.0.2.1"]["seconds_left"] > before
+    assert listed(headgate, "trusted")["192.0.2.1"]["seconds_left"] >= 3600 - (
+        time.monotonic() - began)
     assert headgate.daemon.log.count("trust 192.0.2.1") == 1
 
 

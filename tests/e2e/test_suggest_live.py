@@ -101,6 +101,7 @@ def calm_per_s(headgate):
     return headgate.json("suggest", "--live")["calm_per_second"]
 
 
+@pytest.mark.timed
 def test_forged_floods_are_stopped_and_every_client_gets_in(headgate, link, world):
     site = Site(link)
     world.listen(22)
@@ -162,6 +163,7 @@ def test_a_flood_that_gets_around_a_cap_is_not_called_contained(headgate, link):
     advice_with(headgate, "Verdict: no rule. These are real clients, or bots")
 
 
+@pytest.mark.timed
 def test_real_clients_on_an_idle_host_get_no_rule(headgate, world):
     world.listen(443)
     headgate.start("rules: []")
@@ -189,6 +191,7 @@ def test_real_bots_are_limited_if_heavy_and_else_left_alone(headgate, link, worl
     assert all(map(all, visitors.since(0)))
 
 
+@pytest.mark.timed
 def test_a_flood_at_the_start_is_named_and_not_learned(headgate, link):
     attack = forge(link, udp("20.0.0.0", 53, payload=os.urandom(2) + QUERY))
     play(link, real_traffic(0), 600)
@@ -216,6 +219,7 @@ def files_with(headgate, secret):
             for path in folder.rglob("*") if path.is_file() and secret in path.read_bytes()]
 
 
+@pytest.mark.timed
 def test_the_record_outlasts_an_attack_and_a_crash_and_has_no_payload(headgate, link):
     daemon = headgate.start({"rules": [{"name": "api", "match": {"ports": 80}, "rate": "5/s",
                                         "ban": {"after": 100, "for": "1m"}}]})

@@ -75,6 +75,7 @@ def test_light_traffic_is_counted_exactly(headgate, link):
         assert list(by_source(ranked)) == [first]
 
 
+@pytest.mark.timed
 def test_the_ten_heaviest_stand_out_among_a_million(headgate, link):
     headgate.start(RULES)
     crowd = link.flood(tcp("10.0.0.0"), sources=1 << 26, seconds=60)
@@ -87,6 +88,7 @@ def test_the_ten_heaviest_stand_out_among_a_million(headgate, link):
         snapshot["one_in"] == 1)
 
 
+@pytest.mark.timed
 def test_a_flood_is_sampled_within_the_budget_and_without_bias(headgate, link):
     headgate.start(RULES)
     link.flood(tcp("192.0.2.1"), cpu=0)
@@ -99,6 +101,7 @@ def test_a_flood_is_sampled_within_the_budget_and_without_bias(headgate, link):
         assert row["samples"] < 2 * 2048 * rounds
 
 
+@pytest.mark.timed
 def test_sampling_ends_with_its_last_watcher_or_a_dead_daemon(headgate, link):
     daemon = headgate.start(RULES)
     assert not is_sampling(headgate)
@@ -117,6 +120,7 @@ def test_sampling_ends_with_its_last_watcher_or_a_dead_daemon(headgate, link):
     assert row["packets_per_second"] < 2500, "the dead daemon's samples were counted"
 
 
+@pytest.mark.timed
 def test_the_live_view(headgate, link):
     daemon = headgate.start(RULES)
     link.flood(tcp("192.0.2.1"), rate=1000)
@@ -185,6 +189,7 @@ def test_a_match_under_a_flood_does_not_claim_to_be_exact(headgate, link):
     assert "too few samples match" in table and "no packet matches" not in table
 
 
+@pytest.mark.timed
 def test_light_sources_add_up_to_a_heavy_network(headgate, link):
     headgate.start(RULES)
     link.flood(udp("10.0.0.0"), sources=1 << 24, rate=20_000).process.wait_for_log("sending")
@@ -193,6 +198,7 @@ def test_light_sources_add_up_to_a_heavy_network(headgate, link):
     assert {row["key"] for row in rows[:3]} == {f"172.16.{n}.0/24" for n in (4, 5, 6)}
 
 
+@pytest.mark.timed
 def test_keys_regroup_and_narrow_the_live_view(headgate, link):
     headgate.start(RULES)
     link.flood(sized("192.0.2.1", 1000, 443), rate=2000)

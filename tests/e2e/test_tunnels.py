@@ -61,6 +61,7 @@ def test_what_is_cut_nested_or_a_strangers(replay):
     assert list(enumerate(verdicts)) == list(enumerate(verdict for _, verdict in cases))
 
 
+@pytest.mark.timed
 def test_the_commands_see_the_inner_client(headgate, link):
     accept_xdp_frames(link)
     headgate.start({"rules": []})

@@ -23,6 +23,7 @@ systemd   boots a real systemd, in a guest
 redis     real Redis servers: single, with Sentinel, or a cluster
 fleet     many hosts behind one client, and traffic spread over them
 process   run(), Process and wait_until()
+stalls    repeats a test that is marked `timed`, if a stall of the machine spoiled it
 packets   builds frames
 capture   writes pcap and pcapng
 replay    runs `headgate replay`

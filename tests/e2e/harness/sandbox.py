@@ -6,6 +6,7 @@ collide, and the kernel clears everything away however the process ends.
 """
 
 import ctypes
+import functools
 import os
 from pathlib import Path
 
@@ -25,6 +26,7 @@ def syscall(name, *args):
         raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
 
 
+@functools.cache
 def enter():
     syscall("unshare", CLONE_NEWNS | CLONE_NEWNET)
     run("mount", "--make-rprivate", "/")
