@@ -10,10 +10,10 @@
 #include "action/cookie_check.h"
 #include "connection/blind.h"
 #include "connection/quic.h"
+#include "protect/reflection.h"
 #include "protect/unreachable.h"
 
 #define FIRST_EPHEMERAL_PORT 32768
-#define NTP_PORT 123
 
 #define SERVER_LASTS NOTE_MS(30000)
 #define ALONE_AFTER NOTE_MS(150)
@@ -63,7 +63,7 @@ VERIFIED_ALONE int follow_segment(struct __sk_buff *skb, const struct hg_headers
 		return keep_connection(flow, is_closing ? HG_FLOW_LINGERING : HG_FLOW_OPEN);
 	}
 	if (flags & TCP_RST)
-		return 0;
+		return state < HG_FLOW_LINGERING ? note_reset(headers) : 0;
 	if (bpf_skb_load_bytes(skb, headers->transport_offset + offsetof(struct tcphdr, seq),
 			       &sequence, sizeof(sequence)))
 		return 0;
@@ -160,6 +160,8 @@ VERIFIED_ALONE int follow_datagram(struct __sk_buff *skb, const struct hg_header
 		return 0;
 	}
 	note_open_service(HG_BUDGET_UDP + headers->source_port);
+	if (state == NO_CONNECTION)
+		acquit_port(headers->port);
 	if (may_be_a_client(headers, flow))
 		keep_connection(flow, state == NO_CONNECTION ? HG_FLOW_ANSWERED : state);
 	return follow_quic(skb, payload_offset(headers), flow);

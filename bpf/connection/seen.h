@@ -12,6 +12,7 @@
 enum sighting {
 	SIGHTING_UNASKED,
 	SIGHTING_FIRST,	 /* Its like has not come before. */
+	SIGHTING_LATE,	 /* Its like came too long ago, but its ring still has it. */
 	SIGHTING_EARLY,	 /* Its like came only just now. */
 	SIGHTING_SERVED, /* `protect` has let its source in at this port, while there was no flood.
 			  */
@@ -50,7 +51,11 @@ HG_INLINE bool is_seen(enum sighting sighting)
 #define CAME_BACK_LASTS_S ((HG_CAME_BACK_LASTS_NS >> HG_FLOW_TIME_SHIFT) + 1)
 
 #define RING_ENTRIES HG_FIRST_PACKETS_PER_LINE
-#define RING_POSITION_BITS 5
+
+/* From its low bits up, a ring's head has the next place, the count of fresh entries and a time. */
+#define RING_FIELD_BITS 4
+#define RING_FIELD_MASK ((1U << RING_FIELD_BITS) - 1)
+#define RING_TIME_SHIFT (2 * RING_FIELD_BITS)
 
 HG_INLINE union hg_seen_line *seen_line(__u32 index)
 {
@@ -74,32 +79,36 @@ HG_INLINE int age_in_steps(__u32 entry, __u32 now_steps)
 	return (int)((now_steps + SEEN_SKEW_STEPS - entry) & SEEN_TIME_MASK) - SEEN_SKEW_STEPS;
 }
 
-/*
- * Returns how many entries a ring has taken. From its second lap on, that stays below twice its
- * size. An idle ring starts afresh, so no entry gets old enough for its time to wrap.
- */
-HG_INLINE __u32 ring_position(__u32 head, __u32 now_s)
+/* An idle ring has none, so no fresh entry gets old enough for its time to wrap. */
+HG_INLINE __u32 fresh_entries(__u32 head, __u32 now_s)
 {
-	const int idle_s =
-		(int)((now_s << RING_POSITION_BITS) - (head & -(1U << RING_POSITION_BITS))) >>
-		RING_POSITION_BITS;
+	const int idle_s = (int)((now_s << RING_TIME_SHIFT) - (head & -(1U << RING_TIME_SHIFT))) >>
+			   RING_TIME_SHIFT;
 
-	return idle_s < -1 || idle_s > (int)SEEN_LASTS_S ? 0 : head % (1U << RING_POSITION_BITS);
+	return idle_s < -1 || idle_s > (int)SEEN_LASTS_S ?
+		       0 :
+		       head >> RING_FIELD_BITS & RING_FIELD_MASK;
+}
+
+HG_INLINE bool is_fresh_entry(__u32 place, __u32 head, __u32 now_s)
+{
+	return ((head & RING_FIELD_MASK) + RING_ENTRIES - 1 - place) % RING_ENTRIES <
+	       fresh_entries(head, now_s);
 }
 
 /* Writes @entry over the oldest, unless that is still needed or another CPU takes its place. */
 HG_INLINE bool add_to_ring(struct hg_first_packets *ring, __u32 head, __u32 entry, __u32 now_s)
 {
-	const __u32 position = ring_position(head, now_s);
-	const __u32 next = position + 1 < 2 * RING_ENTRIES ? position + 1 : RING_ENTRIES;
-	__u32 *oldest = &ring->entries[bounded(
-		position < RING_ENTRIES ? position : position - RING_ENTRIES, RING_ENTRIES)];
+	const __u32 place = head & RING_FIELD_MASK, fresh = fresh_entries(head, now_s);
+	const __u32 next = now_s << RING_TIME_SHIFT |
+			   (fresh + (fresh < RING_ENTRIES)) << RING_FIELD_BITS |
+			   (place + 1 < RING_ENTRIES ? place + 1 : 0);
+	__u32 *oldest = &ring->entries[bounded(place, RING_ENTRIES)];
 
-	if (position >= RING_ENTRIES &&
+	if (fresh == RING_ENTRIES &&
 	    age_in_steps(READ_ONCE(*oldest), entry) <= (int)SEEN_LASTS_STEPS)
 		return false;
-	if (__sync_val_compare_and_swap(&ring->head, head, now_s << RING_POSITION_BITS | next) !=
-	    head)
+	if (__sync_val_compare_and_swap(&ring->head, head, next) != head)
 		return false;
 	WRITE_ONCE(*oldest, entry);
 	return true;
@@ -158,7 +167,7 @@ VERIFIED_ALONE int find_like(__u64 key, __u64 now_ns)
 	for (__u32 i = 0; i < RING_ENTRIES; i++) {
 		const __u32 held = READ_ONCE(ring->entries[i]);
 
-		if (likely((held ^ entry) > SEEN_TIME_MASK) || i >= ring_position(head, now_s))
+		if (likely((held ^ entry) > SEEN_TIME_MASK) || !is_fresh_entry(i, head, now_s))
 			continue;
 		if (age_in_steps(held, entry) < (int)SEEN_AFTER_STEPS)
 			return was_full ? SIGHTING_UNSURE : SIGHTING_EARLY;
@@ -176,10 +185,13 @@ HG_INLINE enum sighting sight(__u64 key, __u64 now_ns)
 	if (unlikely(!ring))
 		return SIGHTING_UNSURE;
 
-	const enum sighting sighting =
-		unlikely(may_be_in_ring(ring, key)) ? find_like(key, now_ns) : SIGHTING_FIRST;
+	const bool is_held = may_be_in_ring(ring, key);
+	enum sighting sighting = unlikely(is_held) ? find_like(key, now_ns) : SIGHTING_FIRST;
 
-	return sighting == SIGHTING_FIRST ? add_first_packet(ring, key, now_ns) : sighting;
+	if (sighting != SIGHTING_FIRST)
+		return sighting;
+	sighting = add_first_packet(ring, key, now_ns);
+	return unlikely(is_held) && sighting == SIGHTING_FIRST ? SIGHTING_LATE : sighting;
 }
 
 /* Does the same in a call, where that costs less than the code would. */
@@ -239,7 +251,8 @@ HG_INLINE enum sighting record_sighting(__u64 visit, __u64 key)
 	if (unlikely(hg_timed_state(entry) == SERVED_ONCE) && sighting < SIGHTING_SERVED &&
 	    until_s + CAME_BACK_LASTS_S >= now_s)
 		return SIGHTING_SERVED;
-	return sighting;
+	/* A new connection may use the ports of an old one. */
+	return sighting == SIGHTING_LATE && key != visit ? SIGHTING_FIRST : sighting;
 }
 
 /* Records the packet, and returns an enum sighting. */

@@ -2,12 +2,24 @@
 /* What `protect` learns of each service from the traffic: whether it is open, and in real use. */
 #pragma once
 
+#include "abi/sources/returning.h"
 #include "connection/tables.h"
 
 #define SERVICE_LASTS (24 * 3600 * 1000000000ULL >> HG_SERVICE_TIME_SHIFT)
 
 /* A completed handshake gives back this many tokens, so a budget grows if over half are real. */
 #define REFUNDED_TOKENS 2
+
+#define SECOND_CHANCES_PER_FLOOR 4 /* It is this part of a floor. */
+
+#define NTP_PORT 123
+#define ICMP_TIME_EXCEEDED 11
+
+/* The value of a NOTE_CHARGED. */
+enum took {
+	TOOK_A_TOKEN,
+	TOOK_A_SECOND_CHANCE,
+};
 
 /* Returns NULL while `protect` is off. */
 HG_INLINE struct hg_protect *protect_state(void)
@@ -22,14 +34,42 @@ HG_INLINE struct hg_budget *budget_at(struct hg_protect *state, __u32 id)
 	return &state->budgets[bounded(id, HG_BUDGETS)];
 }
 
+/* A macvlan or ipvlan container gets its packets without any forwarding. */
+HG_INLINE bool is_for_this_host(const struct hg_protect *state, const struct hg_headers *headers)
+{
+	const __u64 digest =
+		hg_source_hash(&globals.seed, 0, headers->family, &headers->destination);
+
+	return state->own_addresses[digest % HG_OWN_ADDRESS_SLOTS] == digest;
+}
+
+/* A sender learns from these that a path ends, or is too narrow. */
+HG_INLINE bool reports_on_a_path(const struct hg_headers *headers)
+{
+	const __u32 type = headers->icmp_type;
+
+	if (headers->family == HG_IPV4)
+		return type == ICMP_UNREACHABLE || type == ICMP_TIME_EXCEEDED;
+	return type >= ICMPV6_DEST_UNREACH && type <= ICMPV6_TIME_EXCEED;
+}
+
 HG_INLINE __u32 budget_id_of(const struct hg_headers *headers)
 {
 	if (headers->protocol == IPPROTO_TCP)
 		return HG_BUDGET_TCP + headers->port;
 	if (headers->protocol == IPPROTO_UDP)
 		return HG_BUDGET_UDP + headers->port;
-	return HG_BUDGET_PROTOCOL +
-	       (headers->protocol == IPPROTO_ICMPV6 ? IPPROTO_ICMP : headers->protocol);
+	if (headers->protocol != IPPROTO_ICMP && headers->protocol != IPPROTO_ICMPV6)
+		return HG_BUDGET_PROTOCOL + headers->protocol;
+	return reports_on_a_path(headers) ? HG_BUDGET_ICMP_ERRORS : HG_BUDGET_ICMP;
+}
+
+HG_INLINE __u64 *second_chances_of(struct hg_protect *state, const struct hg_headers *headers)
+{
+	const union hg_address source = hg_returning_key(headers->address_kind, &headers->source);
+
+	return &state->second_chance_full_ns[hg_source_hash(&globals.seed, 0, 0, &source) %
+					     HG_SECOND_CHANCE_SLOTS];
 }
 
 HG_INLINE __u16 service_time(__u64 now_ns)
@@ -55,8 +95,16 @@ VERIFIED_ALONE int note_open_service(__u32 service)
 	struct hg_protect *state = protect_state();
 
 	if (state)
-		mark(&budget_at(state, service)->open_at, coarse_time_ns());
+		mark(&budget_at(state, service)->answered_at, coarse_time_ns());
 	return 0;
+}
+
+HG_INLINE void refund(struct hg_budget *budget, __u64 tokens, __u64 now_ns)
+{
+	const __u64 refund_ns = tokens * policy_at(policies.active)->floor_cost_ns;
+
+	if (READ_ONCE(budget->full_ns) > hg_max(now_ns, refund_ns))
+		__sync_fetch_and_add(&budget->full_ns, -refund_ns);
 }
 
 /*
@@ -72,16 +120,20 @@ VERIFIED_ALONE int credit_service(const struct hg_headers *headers, __u64 flow)
 
 	struct hg_budget *budget = budget_at(state, budget_id_of(headers));
 	const __u64 now_ns = coarse_time_ns();
-	const __u64 refund_ns = REFUNDED_TOKENS * (__u64)policy_at(policies.active)->floor_cost_ns;
+	const int charge = read_note(NOTE_CHARGED, flow, 0);
 
-	if (read_note(NOTE_CHARGED, flow, 0) >= 0) {
+	if (charge >= 0) {
 		erase_note(NOTE_CHARGED, flow, 0);
-		mark(&budget->open_at, now_ns);
-		if (READ_ONCE(budget->full_ns) > hg_max(now_ns, refund_ns))
-			__sync_fetch_and_add(&budget->full_ns, -refund_ns);
+		mark(&budget->answered_at, now_ns);
+	}
+	if (charge == TOOK_A_TOKEN)
+		refund(budget, REFUNDED_TOKENS, now_ns);
+	if (charge == TOOK_A_SECOND_CHANCE) {
+		refund(&state->budgets[HG_BUDGET_SECOND_CHANCE], SECOND_CHANCES_PER_FLOOR, now_ns);
+		WRITE_ONCE(*second_chances_of(state, headers), 0);
 	}
 	/* The local port of this side's own connection is no service. */
-	if (is_recent(budget->open_at, now_ns))
+	if (is_recent(budget->answered_at, now_ns))
 		mark(&budget->used_at, now_ns);
 	return 0;
 }
@@ -116,11 +168,4 @@ HG_INLINE bool is_amplifier(__u16 port)
 	default:
 		return false;
 	}
-}
-
-HG_INLINE __u64 key_of_attempt(const union hg_address *remote, const union hg_address *local,
-			       __u16 local_port, __u32 family)
-{
-	return hg_flow_key(&globals.seed,
-			   (struct hg_flow){ remote, local, 0, local_port, family, IPPROTO_UDP });
 }

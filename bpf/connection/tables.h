@@ -25,13 +25,13 @@ enum note_kind {
 	NOTE_ARRIVAL = HG_NOTES_OF_ARRIVALS * 16,
 	NOTE_SENDERS_ID, /* Its sender already knew this QUIC connection ID. */
 	NOTE_UNANSWERED, /* A SYN has passed. The value is the sequence number that follows it. */
-	NOTE_CHARGED,	 /* The flow has taken a token of `protect`. */
+	NOTE_CHARGED,	 /* The flow has been charged by `protect`. */
 	NOTE_FRAGMENTS,	 /* A known source may send fragments to this address. */
-	NOTE_STRAY,	 /* A segment of no connection has passed; see protect/one_way.h. */
+	NOTE_PORTS,	 /* A source has sent to these unused ports; see protect/listeners.h. */
 
 	/* This side has sent a number that no forger can know. */
 	NOTE_CHALLENGE = HG_NOTES_OF_CHALLENGES * 16,
-	NOTE_UNREACHABLE, /* This side has told a source that a UDP port is closed. */
+	NOTE_UNREACHABLE, /* This side has turned a source away; see protect/unreachable.h. */
 
 	/* This side has sent the flow's first datagram. */
 	NOTE_REQUEST = HG_NOTES_OF_THIS_SIDE * 16,

@@ -16,7 +16,6 @@
 /* A budget is never so far overdrawn that shedding would outlast the flood by a second. */
 #define OVERDRAFT_NS (PACE_BURST_NS / 2)
 
-#define SECOND_CHANCES_PER_FLOOR 4 /* It is this part of a floor. */
 #define SECOND_CHANCES_PER_SOURCE_PER_S 5
 
 enum charged {
@@ -28,11 +27,6 @@ enum charged {
 HG_INLINE __u64 debt_ns(const __u64 *full_ns, __u64 now_ns)
 {
 	return hg_max(READ_ONCE(*full_ns), now_ns) - now_ns;
-}
-
-HG_INLINE __u32 idle_budget_of(__u32 service)
-{
-	return HG_BUDGET_IDLE_TCP + service / HG_BUDGET_UDP;
 }
 
 HG_INLINE bool take_extra_token(struct hg_watch *watch, __u32 budget_id, __u64 now_ns)
@@ -86,7 +80,7 @@ HG_INLINE enum charged charge_budget(__u32 budget_id, __u64 cost_ns, __u64 now_n
 		return refuse_at(state, budget_id, now_ns);
 	pace_spend_ns(&budget->full_ns, now_ns, cost_ns);
 	if (budget_id < HG_BUDGET_IDLE_TCP && !is_recent(budget->used_at, now_ns)) {
-		const __u32 idle_id = idle_budget_of(budget_id);
+		const __u32 idle_id = hg_idle_budget_of(budget_id);
 		__u64 *idle_full_ns = &budget_at(state, idle_id)->full_ns;
 		const __u64 idle_cost_ns = idle_cost_of(state, idle_id, cost_ns, now_ns);
 		const __u64 idle_owed_ns = debt_ns(idle_full_ns, now_ns);
@@ -108,7 +102,7 @@ VERIFIED_ALONE int charge_later_fragment(__u32 service, __u64 cost_ns)
 		return 0;
 
 	const __u64 now_ns = coarse_time_ns();
-	const __u32 idle_id = idle_budget_of(service);
+	const __u32 idle_id = hg_idle_budget_of(service);
 	struct hg_budget *budget = budget_at(state, service);
 	__u64 *idle_full_ns = &budget_at(state, idle_id)->full_ns;
 
@@ -133,11 +127,8 @@ VERIFIED_ALONE int gets_second_chance(const struct hg_headers *headers, __u32 is
 	if (!state || !headers)
 		return true;
 
-	const union hg_address source = hg_returning_key(headers->address_kind, &headers->source);
 	__u64 *all_full_ns = &state->budgets[HG_BUDGET_SECOND_CHANCE].full_ns;
-	__u64 *source_full_ns =
-		&state->second_chance_full_ns[hg_source_hash(&globals.seed, 0, 0, &source) %
-					      HG_SECOND_CHANCE_SLOTS];
+	__u64 *source_full_ns = second_chances_of(state, headers);
 
 	cost_ns *= SECOND_CHANCES_PER_FLOOR;
 	if (debt_ns(all_full_ns, now_ns) + cost_ns > PACE_BURST_NS / (is_first_repeat ? 1 : 2) ||

@@ -14,107 +14,14 @@
 #include "connection/seen.h"
 #include "limit/decision.h"
 #include "match/ban_trust.h"
-#include "protect/budgets.h"
-#include "protect/one_way.h"
-
-/* A stack tells each sender that a port is closed about once a second. */
-#define UNREACHABLE_LASTS NOTE_MS(3000)
+#include "protect/listeners.h"
+#include "protect/strays.h"
 
 #define BRIEFLY_SERVED_LASTS_S 130
 
-/* So many repeats in a second are aimed at one port, and are not a part of a scattered flood. */
-#define ONE_WAY_REPEATS 16
-
-VERIFIED_ALONE int has_udp_socket(struct xdp_md *ctx, const struct hg_headers *headers)
-{
-	if (!headers)
-		return false;
-
-	struct bpf_sock_tuple tuple = {};
-	struct bpf_sock *socket =
-		bpf_sk_lookup_udp(ctx, &tuple, fill_tuple(&tuple, headers), BPF_F_CURRENT_NETNS, 0);
-
-	if (socket)
-		bpf_sk_release(socket);
-	return socket ? 1 : 0;
-}
-
-/* A macvlan or ipvlan container gets its packets without any forwarding. */
-HG_INLINE bool is_for_this_host(const struct hg_protect *state, const struct hg_headers *headers)
-{
-	const __u64 digest =
-		hg_source_hash(&globals.seed, 0, headers->family, &headers->destination);
-
-	return state->own_addresses[digest % HG_OWN_ADDRESS_SLOTS] == digest;
-}
-
-/*
- * Returns whether something may listen at a UDP port that has never answered, as syslog does not.
- * Behind NAT or a bridge nothing tells, so there every port is open that is not just one of many.
- */
-VERIFIED_ALONE int may_listen_silently(struct xdp_md *ctx, const struct hg_headers *headers,
-				       __u64 now_ns)
-{
-	struct hg_protect *state = protect_state();
-
-	if (!state || !headers)
-		return true;
-
-	struct hg_budget *budget = budget_at(state, budget_id_of(headers));
-	const __u16 now_s = now_ns >> HG_FLOW_TIME_SHIFT;
-	const __u32 repeats = budget->checked_s == now_s ? budget->repeats : 0;
-
-	/* A flood of a closed port then costs only a few lookups a second. */
-	if (repeats >= ONE_WAY_REPEATS)
-		return false;
-	budget->checked_s = now_s;
-	budget->repeats = repeats + 1;
-	if (globals.delivers_only_locally && is_for_this_host(state, headers))
-		return has_udp_socket(ctx, headers);
-	return repeats + 1 == ONE_WAY_REPEATS ||
-	       debt_ns(&state->budgets[HG_BUDGET_IDLE_UDP].full_ns, now_ns) <=
-		       PACE_BURST_NS / 10 / IDLE_FLOORS;
-}
-
-/* A note that is over is erased, since its time would wrap and close the port again. */
-HG_INLINE bool was_told_unreachable(const struct hg_headers *headers)
-{
-	const __u64 attempt = key_of_attempt(&headers->source, &headers->destination, headers->port,
-					     headers->family);
-	const int noted = read_note(NOTE_UNREACHABLE, attempt, 0);
-
-	if (noted < 0)
-		return false;
-	if (((note_time() - noted) & NOTE_VALUE_MASK) <= UNREACHABLE_LASTS)
-		return true;
-	erase_note(NOTE_UNREACHABLE, attempt, 0);
-	return false;
-}
-
-/* Returns whether a packet from a known source is of use to anybody here. */
-VERIFIED_ALONE int finds_a_service(struct xdp_md *ctx, const struct hg_headers *headers,
-				   __u64 now_ns)
-{
-	struct hg_protect *state = protect_state();
-
-	if (!state || !headers || !has_ports(headers))
-		return true;
-
-	struct hg_budget *budget = budget_at(state, budget_id_of(headers));
-	const bool is_open = is_recent(budget->open_at, now_ns);
-
-	if (headers->protocol == IPPROTO_TCP)
-		return is_open || is_blind_at(headers);
-	if (is_amplifier(headers->source_port) &&
-	    find_connection(key_of_incoming(headers)) == NO_CONNECTION)
-		return false;
-	if (was_told_unreachable(headers) ||
-	    (!is_open && !may_listen_silently(ctx, headers, now_ns)))
-		return false;
-	mark(&budget->open_at, now_ns);
-	mark(&budget->used_at, now_ns);
-	return true;
-}
+#define NTP_BYTES 48
+#define NTP_MODE_MASK 7
+#define NTP_CLIENT 3
 
 /*
  * A SYN or a datagram that was served while all was calm makes its source known for an hour. At
@@ -123,11 +30,40 @@ VERIFIED_ALONE int finds_a_service(struct xdp_md *ctx, const struct hg_headers *
 HG_INLINE void note_admission(const struct hg_headers *headers, enum charged charged)
 {
 	if (has_ports(headers))
-		note(NOTE_CHARGED, key_of_incoming(headers), 0);
+		write_note(NOTE_CHARGED, key_of_incoming(headers), 0, TOOK_A_TOKEN);
 	if (charged == CHARGED_WHILE_CALM)
 		remember_served(headers, 0);
 	else if (!repeats_its_ports(headers))
 		remember_served(headers, CAME_BACK_LASTS_S - BRIEFLY_SERVED_LASTS_S);
+}
+
+/* An NTP client that gets no answer asks again only minutes later, so no refusal is harmless. */
+VERIFIED_ALONE int asks_a_time_server(struct xdp_md *ctx, const struct hg_headers *headers)
+{
+	struct hg_protect *state = protect_state();
+
+	if (!state || !headers || payload_bytes(headers) != NTP_BYTES ||
+	    !is_recent(state->budgets[HG_BUDGET_UDP + NTP_PORT].answered_at, coarse_time_ns()))
+		return false;
+
+	const __u8 *first = header_at(ctx, payload_offset(headers), sizeof(*first));
+
+	return !first || (*first & NTP_MODE_MASK) == NTP_CLIENT;
+}
+
+HG_INLINE bool is_known_by(enum sighting sighting, const struct hg_headers *headers, __u64 now_ns)
+{
+	/* Only the first datagram of a flow is charged, however fast the others follow. */
+	if (sighting == SIGHTING_EARLY)
+		return headers->protocol != IPPROTO_TCP;
+	if (likely(sighting != SIGHTING_LATE))
+		return sighting > SIGHTING_EARLY;
+
+	struct hg_protect *state = protect_state();
+
+	/* Whoever expects no answer never retries, so any later datagram must do. */
+	return state && headers->protocol == IPPROTO_UDP &&
+	       !is_recent(budget_at(state, budget_id_of(headers))->answered_at, now_ns);
 }
 
 /* Takes a SYN, a datagram or a packet of another protocol, which has no proof. */
@@ -142,15 +78,13 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct packet *packet, __u64 c
 	const enum sighting sighting = packet->cache.sighting;
 	const __u32 service = budget_id_of(headers);
 	const __u64 now_ns = coarse_time_ns();
-	/* Only the first datagram of a flow is charged, however fast the others follow. */
-	const bool is_known = sighting > SIGHTING_EARLY ||
-			      (sighting == SIGHTING_EARLY && headers->protocol != IPPROTO_TCP) ||
-			      is_returning(packet);
+	const bool is_known = is_known_by(sighting, headers, now_ns) || is_returning(packet);
 
-	if (is_known && finds_a_service(ctx, headers, now_ns)) {
+	if ((is_known && finds_a_service(ctx, packet, now_ns)) ||
+	    (unlikely(service == HG_BUDGET_UDP + NTP_PORT) && asks_a_time_server(ctx, headers))) {
 		if (sighting == SIGHTING_REPEAT)
 			count_at(service, HG_TALLY_RETRIED, now_ns);
-		if (sighting == SIGHTING_SERVED)
+		if (sighting == SIGHTING_SERVED || sighting == SIGHTING_LATE)
 			remember_served(headers, 0);
 		count_at(service, HG_TALLY_PASSED, now_ns);
 		return false;
@@ -158,35 +92,25 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct packet *packet, __u64 c
 
 	const enum charged charged = charge_budget(service, cost_ns, now_ns);
 
-	if (charged == REFUSED)
-		return !is_known ||
-		       !gets_second_chance(headers, sighting == SIGHTING_REPEAT, cost_ns, now_ns);
+	if (charged == REFUSED) {
+		if (!is_known ||
+		    !gets_second_chance(headers, sighting == SIGHTING_REPEAT, cost_ns, now_ns))
+			return true;
+		write_note(NOTE_CHARGED, packet->flow, 0, TOOK_A_SECOND_CHANCE);
+		return false;
+	}
 	packet->cache.took_token = true;
 	note_admission(headers, charged);
 	count_at(service, HG_TALLY_PASSED, now_ns);
 	return false;
 }
 
-/*
- * Takes a segment of no known connection, or a fragment of no known datagram. A client whose
- * connection is older than the tables sends data, and repeats it.
- */
-HG_INLINE bool sheds_stray(struct packet *packet, __u64 cost_ns)
+/* Takes a later fragment of no known datagram. */
+HG_INLINE bool sheds_orphan(const struct packet *packet, __u64 cost_ns)
 {
-	const struct hg_headers *headers = &packet->headers;
-	const bool is_orphan = headers->traits & HG_TRAIT_LATER_FRAGMENT;
-	const __u64 now_ns = coarse_time_ns();
-
-	if (charge_budget(is_orphan ? HG_BUDGET_ORPHANS : HG_BUDGET_STRAYS, cost_ns, now_ns))
-		return false;
-	if (is_orphan)
-		return !is_fresh(
-			value_of_note(NOTE_FRAGMENTS, note_key(NOTE_FRAGMENTS, packet->flow, 0)),
-			REQUEST_LASTS);
-	if (!payload_bytes(headers) || !is_seen(sighting_of(packet)))
-		return true;
-	return !gets_second_chance(headers, packet->cache.sighting == SIGHTING_REPEAT, cost_ns,
-				   now_ns);
+	return !charge_budget(HG_BUDGET_ORPHANS, cost_ns, coarse_time_ns()) &&
+	       !is_fresh(value_of_note(NOTE_FRAGMENTS, note_key(NOTE_FRAGMENTS, packet->flow, 0)),
+			 REQUEST_LASTS);
 }
 
 /* This side's own requests do not come from the ports of its services. */
@@ -217,13 +141,9 @@ VERIFIED_ALONE int sheds(struct xdp_md *ctx, struct packet *packet)
 	/* The first fragment of a tunnel's packet is judged, and remembered, by its inner header.
 	 */
 	if (is_orphan)
-		return !policy->tunnel_count && sheds_stray(packet, policy->floor_cost_ns);
-	if (may_be_connected(headers)) {
-		if (!is_blind_at(headers) && sheds_stray(packet, policy->floor_cost_ns))
-			return true;
-		follow_stray(ctx, headers);
-		return false;
-	}
+		return !policy->tunnel_count && sheds_orphan(packet, policy->floor_cost_ns);
+	if (may_be_connected(headers))
+		return sheds_stray(ctx, packet, policy->floor_cost_ns);
 	if (is_datagram(headers) && may_answer_an_unseen_request(headers))
 		return false;
 	return sheds_newcomer(ctx, packet, policy->floor_cost_ns);

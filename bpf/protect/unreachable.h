@@ -1,14 +1,48 @@
 /* SPDX-License-Identifier: MIT */
-/* The egress program notes whose datagrams this side refuses, and whose answers it awaits. */
+/* The egress program notes whose packets this side turns away, and whose answers it awaits. */
 #pragma once
 
 #include "connection/seen.h"
 #include "connection/services.h"
 
-#define ICMP_UNREACHABLE 3
-#define ICMP_FRAGMENTATION_NEEDED 4
-
 #define ANSWER_AWAITED_S 30
+
+/* A stack tells each sender that a port is closed about once a second. */
+#define UNREACHABLE_LASTS NOTE_MS(3000)
+
+/* An ICMP error is about one UDP port. A reset is about all TCP between two addresses: port 0. */
+HG_INLINE __u64 key_of_attempt(const union hg_address *remote, const union hg_address *local,
+			       __u16 local_port, __u32 family)
+{
+	return hg_flow_key(&globals.seed,
+			   (struct hg_flow){ remote, local, 0, local_port, family, IPPROTO_UDP });
+}
+
+/* A note that is over is erased, since its time would wrap and close the port again. */
+HG_INLINE bool was_turned_away(const struct hg_headers *headers)
+{
+	const __u64 attempt = key_of_attempt(&headers->source, &headers->destination,
+					     headers->protocol == IPPROTO_UDP ? headers->port : 0,
+					     headers->family);
+	const int noted = read_note(NOTE_UNREACHABLE, attempt, 0);
+
+	if (noted < 0)
+		return false;
+	if (is_fresh(noted, UNREACHABLE_LASTS))
+		return true;
+	erase_note(NOTE_UNREACHABLE, attempt, 0);
+	return false;
+}
+
+/* Call this for a reset of no open connection. */
+VERIFIED_ALONE int note_reset(const struct hg_headers *outgoing)
+{
+	if (outgoing && !globals.delivers_only_locally)
+		note(NOTE_UNREACHABLE,
+		     key_of_attempt(&outgoing->destination, &outgoing->source, 0, outgoing->family),
+		     0);
+	return 0;
+}
 
 /* Makes @remote known for a while at a local port, where no note of a request would cover it. */
 VERIFIED_ALONE int await_answer(const union hg_address *remote, __u32 family, __u32 protocol,
@@ -70,7 +104,7 @@ VERIFIED_ALONE int note_ipv4_unreachable(struct __sk_buff *skb, __u32 offset)
 
 	if (bpf_skb_load_bytes(skb, offset, &error, sizeof(error)) ||
 	    error.outer.protocol != IPPROTO_ICMP || error.outer.ihl != 5 ||
-	    error.icmp.type != ICMP_UNREACHABLE || error.icmp.code == ICMP_FRAGMENTATION_NEEDED ||
+	    error.icmp.type != ICMP_UNREACHABLE || error.icmp.code == ICMP_NEEDS_FRAGMENTATION ||
 	    error.inner.protocol != IPPROTO_UDP || error.inner.ihl != 5)
 		return 0;
 	note(NOTE_UNREACHABLE,

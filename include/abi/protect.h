@@ -7,7 +7,7 @@
 
 #include "abi/address.h"
 
-#define HG_PROTECT_VERSION 3
+#define HG_PROTECT_VERSION 4
 
 #define HG_DEFAULT_FLOOR_PER_S 5000
 #define HG_MIN_FLOOR_PER_S 10
@@ -25,6 +25,10 @@ enum hg_budget_id {
 	HG_BUDGET_UDP = 65536,
 	HG_BUDGET_PROTOCOL = 2 * 65536,
 
+	/* Both versions of ICMP share these two, which are in the places of their protocols. */
+	HG_BUDGET_ICMP = HG_BUDGET_PROTOCOL + 1,
+	HG_BUDGET_ICMP_ERRORS = HG_BUDGET_PROTOCOL + 58,
+
 	/* Services that no real client uses share these too, so spreading over ports gains nothing.
 	 */
 	HG_BUDGET_IDLE_TCP = HG_BUDGET_PROTOCOL + 256,
@@ -37,15 +41,17 @@ enum hg_budget_id {
 	HG_BUDGETS,
 };
 
+#define HG_SHARED_BUDGETS (HG_BUDGETS - HG_BUDGET_IDLE_TCP)
+
 /* The two ages are in units of 69 s, and wrap after 52 days. Each time is 0 for never. */
 #define HG_SERVICE_TIME_SHIFT 36
 
 struct hg_budget {
-	__u64 full_ns;	 /* when it is full again */
-	__u16 used_at;	 /* when a real client last used the service */
-	__u16 open_at;	 /* when it last showed that something listens */
-	__u16 checked_s; /* the second that @repeats is of */
-	__u16 repeats;	 /* of packets that came again, while it was not known to be open */
+	__u64 full_ns;	   /* when it is full again */
+	__u16 used_at;	   /* when a real client last used the service */
+	__u16 answered_at; /* when it last answered anybody */
+	__u16 checked_s;   /* the second that @repeats is of */
+	__u16 repeats;	   /* of packets that came again, while it was not known to be open */
 };
 
 enum hg_tally {
@@ -74,6 +80,31 @@ struct hg_watch {
 	__u32 unused;
 };
 
+/* What a TCP segment of no connection looks like. The first two are bits. */
+enum hg_shape {
+	HG_SHAPE_DATA = 1,
+	HG_SHAPE_OPTIONS = 2,
+	HG_SHAPE_SYN_ACK = 4,
+	HG_SHAPE_RESET,
+	HG_SHAPES,
+};
+
+#define HG_RESERVE_PORTS 127
+
+/* See bpf/protect/strays.h. */
+struct hg_reserve {
+	__u64 full_ns;
+	__u64 port_full_ns[HG_RESERVE_PORTS];
+};
+
+/* See bpf/protect/reflection.h. */
+struct hg_source_port {
+	__u32 port;
+	__u32 sources; /* a bit for each, chosen by its digest */
+	__u32 renewed_ms, answered_ms;
+};
+
+#define HG_SOURCE_PORT_SLOTS 256
 #define HG_WATCH_LASTS_EPOCHS 8
 #define HG_WATCHES 1024
 #define HG_OWN_ADDRESS_SLOTS 1024
@@ -85,18 +116,24 @@ struct hg_protect {
 	/* The daemon writes the digests of this host's addresses. One of two that collide is lost.
 	 */
 	__u64 own_addresses[HG_OWN_ADDRESS_SLOTS];
+	struct hg_reserve reserves[HG_SHAPES];
+	struct hg_source_port source_ports[HG_SOURCE_PORT_SLOTS];
 	struct hg_budget budgets[HG_BUDGETS];
 };
 
 _Static_assert(sizeof(struct hg_watch) == 64 && sizeof(struct hg_budget) == 16, "pinned layout");
 
+HG_INLINE __u32 hg_idle_budget_of(__u32 service)
+{
+	return HG_BUDGET_IDLE_TCP + service / HG_BUDGET_UDP;
+}
+
 /* The shared budgets have the first watches to themselves. */
 HG_INLINE __u32 hg_watch_index(__u32 budget_id)
 {
-	const __u32 shared = HG_BUDGETS - HG_BUDGET_IDLE_TCP;
-
-	return budget_id >= HG_BUDGET_IDLE_TCP ? budget_id - HG_BUDGET_IDLE_TCP :
-						 shared + budget_id % (HG_WATCHES - shared - 1);
+	return budget_id >= HG_BUDGET_IDLE_TCP ?
+		       budget_id - HG_BUDGET_IDLE_TCP :
+		       HG_SHARED_BUDGETS + budget_id % (HG_WATCHES - HG_SHARED_BUDGETS - 1);
 }
 
 /* Another CPU's epoch may be one ahead. */

@@ -5,114 +5,17 @@ Most tests replay a capture of both directions, so that they are exact. tests/sc
 same floods on real hosts.
 """
 
-import collections
 import random
-import socket
 import time
 
 import pytest
 
 from harness.capture import SECOND
-from harness.packets import ACK, EDGE, RST, SOURCE, SYN, UDP, fragments, icmp, ip, quic, tcp, udp
+from harness.packets import ACK, SOURCE, SYN, fragments, icmp, ip, tcp, udp
 from harness.process import wait_until
-
-FLOOR = 50
-FLOOD_PER_S = 40 * FLOOR
-RULES = {"sources": 1024, "protect": {"floor": f"{FLOOR}/s"}, "rules": []}
-SERVED = ["--to", "198.18.0.0/24", "--to", "2001:db8:ffff::/64"]
-RTT_S = 0.05
+from harness.protected import FLOOD_PER_S, FLOODS, FLOOR, RTT_S, RULES, Capture, reflector
 
 both_versions = pytest.mark.parametrize("version", [4, 6])
-
-
-class Capture:
-    """Collects labelled packets, and counts how many of each label pass."""
-
-    def __init__(self, version=4):
-        self.version, self.edge = version, EDGE[version]
-        self.rng, self.packets = random.Random(1), []
-
-    def stranger(self):
-        high, low = self.rng.randrange(0x100, 0x6000), self.rng.randrange(0x10000)
-        return (f"2001:db8:{high:x}:{low:x}::1" if self.version == 6 else
-                socket.inet_ntoa((high << 16 | low).to_bytes(4, "big")))
-
-    def port(self):
-        return self.rng.randrange(20000, 30000)
-
-    def add(self, at_s, label, *frames):
-        self.packets += [(int(at_s * SECOND), label, frame) for frame in frames]
-
-    def stream(self, label, make, per_s, start_s, end_s):
-        for number in range(int(per_s * (end_s - start_s))):
-            made = make(self)
-            self.add(start_s + number / per_s, label, *(made if isinstance(made, list) else [made]))
-
-    def connect(self, at_s, label, source, port=443, retry_after_s=None):
-        client = {"source_port": self.port()}
-        if retry_after_s:
-            self.add(at_s, "first try", tcp(source, port, **client))
-            at_s += retry_after_s
-        self.add(at_s, label, tcp(source, port, **client))
-        self.add(at_s, None, tcp(self.edge, client["source_port"], SYN | ACK, source_port=port,
-                                 to=source, sequence=700, acknowledged=2))
-        self.add(at_s + RTT_S, label,
-                 tcp(source, port, ACK, sequence=2, acknowledged=701, **client))
-
-    def ask(self, at_s, label, source, port=53):
-        source_port = self.port()
-        self.add(at_s, label, udp(source, port, source_port=source_port))
-        self.add(at_s, None, udp(self.edge, source_port, source_port=port, to=source))
-
-    def run(self, replay, rules=RULES):
-        packets = sorted(self.packets, key=lambda packet: packet[0])
-        lines = replay.run(rules, [(at_ns, frame) for at_ns, _, frame in packets], "--verdicts",
-                           *SERVED).stdout.splitlines()
-        self.sent, self.refused = collections.Counter(), collections.defaultdict(list)
-        for number, verdict, reason in map(str.split, lines):
-            at_ns, label, _ = packets[int(number) - 1]
-            self.sent[label] += 1
-            if verdict != "pass":
-                assert reason == "(protect)"
-                self.refused[label].append(at_ns / SECOND)
-        return self
-
-    def passed(self, label):
-        return self.sent[label] - len(self.refused[label])
-
-
-def reflector(capture):
-    number = capture.rng.randrange(100)
-    return f"2001:db8:7:{number}::1" if capture.version == 6 else f"203.0.113.{number}"
-
-
-def carpet(capture):
-    host = capture.rng.randrange(10, 210)
-    return f"2001:db8:ffff::{host:x}" if capture.version == 6 else f"198.18.0.{host}"
-
-
-def reflected(capture, port):
-    return fragments(reflector(capture), port, source_port=53, size=3000,
-                     identity=capture.rng.randrange(65536))
-
-
-FLOODS = {
-    "syn": lambda c: tcp(c.stranger(), source_port=c.port()),
-    "syn-any-port": lambda c: tcp(c.stranger(), c.rng.randrange(1, 65536)),
-    "carpet": lambda c: tcp(c.stranger(), to=carpet(c)),
-    "ack": lambda c: tcp(c.stranger(), 443, ACK, source_port=c.port(), acknowledged=9),
-    "rst": lambda c: tcp(c.stranger(), 443, RST, source_port=c.port()),
-    "quic": lambda c: quic(c.stranger(), source_port=c.port()),
-    "dns": lambda c: udp(c.stranger(), 53, source_port=c.port()),
-    "udp-any-port": lambda c: udp(c.stranger(), c.rng.randrange(1, 65536)),
-    "icmp": lambda c: icmp(c.stranger()),
-    "any-protocol": lambda c: ip(c.stranger(), c.rng.randrange(143, 253), bytes(20)),
-    "reflection": lambda c: reflected(c, c.port()),
-    "reflection-open-port": lambda c: reflected(c, 53),
-    "orphans": lambda c: ip(reflector(c), UDP, bytes(80), offset=1480),
-    "one-stray-source": lambda c: tcp(SOURCE[c.version], 443, ACK, payload=b"data"),
-    "one-source-closed-port": lambda c: tcp(SOURCE[c.version], 81),
-}
 
 
 def regulars(capture):
@@ -371,6 +274,21 @@ def test_a_router_learns_of_a_closed_port_from_the_error(headgate, link, version
     wait_until(lambda: len(link.deliver([udp(source, 515)] * 500)) < 250, "the port to be shed")
     link.edge.udp_server(514)
     assert len(link.deliver([udp(source, 514)] * 500)) == 500
+
+
+def test_a_router_names_what_it_cannot_tell_from_many_video_streams(headgate, link):
+    link.edge.sysctl("ipv4/ip_forward", 1)
+    headgate.start(RULES)
+    link.play([udp(SOURCE[4], port, to="198.18.0.9") for port in range(5000, 5100)],
+              FLOOD_PER_S, seconds=300)
+    wait_until(lambda: services(headgate) == {"udp/other": "busy"}, "the ports to be named")
+
+
+def test_the_built_in_rules_hold_a_forger_within_one_network_to_one_sources_limit(replay):
+    capture = Capture(6)
+    capture.stream("flood", lambda c: tcp(f"2001:db8:1::{c.port():x}:{c.port():x}"), 4000, 0, 2)
+    verdicts = replay.verdicts(None, [(at_ns, frame) for at_ns, _, frame in capture.packets])
+    assert sum(verdict.startswith("pass") for verdict in verdicts) <= 1000 + 2 * 200
 
 
 def test_reload_switches_observing_on_and_off(headgate, link):

@@ -9,7 +9,7 @@
 #include "abi/address.h"
 #include "abi/sources/timed_set.h"
 
-#define HG_SEEN_VERSION 3
+#define HG_SEEN_VERSION 4
 
 #define HG_SEEN_AFTER_NS 200000000ULL
 #define HG_FIRST_PACKET_LASTS_NS 6000000000ULL

@@ -2,7 +2,6 @@
 #include "dataplane/maps/protect.h"
 
 #include <bpf/bpf.h>
-#include <netinet/in.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -28,8 +27,8 @@ static struct text budget_name(uint32_t id)
 
 	if (id >= HG_BUDGET_IDLE_TCP)
 		return text_format("%s", shared[MIN(id, HG_BUDGETS - 1) - HG_BUDGET_IDLE_TCP]);
-	if (id == HG_BUDGET_PROTOCOL + IPPROTO_ICMP)
-		return text_format("icmp");
+	if (id == HG_BUDGET_ICMP || id == HG_BUDGET_ICMP_ERRORS)
+		return text_format("%s", id == HG_BUDGET_ICMP ? "icmp" : "icmp/errors");
 	return text_format("%s/%u",
 			   id >= HG_BUDGET_PROTOCOL ? "ip" :
 			   id >= HG_BUDGET_UDP	    ? "udp" :
@@ -54,25 +53,47 @@ static int by_refusals(const void *a, const void *b)
 	       (one->passed_per_s > other->passed_per_s);
 }
 
-static void add_service(struct watched_services *services, const struct hg_watch *watch,
-			uint32_t floor_per_s)
+/* Returns what passes at a service that gets no line. @others_per_s is the sum of those. */
+static uint64_t add_service(struct watched_services *services, const struct hg_watch *watch,
+			    uint32_t id, uint64_t others_per_s, uint32_t floor_per_s)
 {
 	const uint32_t epoch = monotonic_ns() >> HG_EPOCH_SHIFT;
-	const bool refuses = hg_is_within_epochs(watch->refused_epoch, epoch, CURRENT_EPOCHS);
-	const bool backs_off = hg_backs_off(watch, epoch);
-	const uint64_t passed_per_s = rate_per_s(watch, HG_TALLY_PASSED);
+	const bool is_current = hg_is_within_epochs(watch->epoch, epoch, CURRENT_EPOCHS);
+	const bool refuses =
+		is_current && hg_is_within_epochs(watch->refused_epoch, epoch, CURRENT_EPOCHS);
+	const bool backs_off = is_current && hg_backs_off(watch, epoch);
+	const uint64_t passed_per_s =
+		others_per_s + (is_current ? rate_per_s(watch, HG_TALLY_PASSED) : 0);
 
-	if (!hg_is_within_epochs(watch->epoch, epoch, CURRENT_EPOCHS) ||
-	    (!refuses && !backs_off && passed_per_s < (uint64_t)BUSY_FLOORS * floor_per_s))
-		return;
+	if (!refuses && !backs_off && passed_per_s < (uint64_t)BUSY_FLOORS * floor_per_s)
+		return passed_per_s;
 	*array_append(services->items, services->count) = (struct watched_service){
-		.name = budget_name(watch->budget_id),
+		.name = budget_name(id),
 		.state = backs_off ? SERVICE_BACKED_OFF :
 			 refuses   ? SERVICE_SHEDDING :
 				     SERVICE_BUSY,
-		.refused_per_s = rate_per_s(watch, HG_TALLY_REFUSED),
+		.refused_per_s = is_current ? rate_per_s(watch, HG_TALLY_REFUSED) : 0,
 		.passed_per_s = passed_per_s,
 	};
+	return 0;
+}
+
+/* What passes thinly at many ports is summed, so that `udp/other` can be busy. */
+static void add_services(struct watched_services *services, const struct hg_protect *state,
+			 uint32_t floor_per_s)
+{
+	uint64_t others_per_s[HG_SHARED_BUDGETS] = { 0 };
+
+	for (size_t i = HG_WATCHES; i--;) {
+		const struct hg_watch watch = state->watches[i];
+
+		if (i < HG_SHARED_BUDGETS)
+			add_service(services, &watch, HG_BUDGET_IDLE_TCP + i, others_per_s[i],
+				    floor_per_s);
+		else if (watch.budget_id < HG_BUDGET_IDLE_TCP)
+			others_per_s[hg_watch_index(hg_idle_budget_of(watch.budget_id))] +=
+				add_service(services, &watch, watch.budget_id, 0, floor_per_s);
+	}
 }
 
 struct watched_services protect_services(const struct dataplane *dataplane)
@@ -88,11 +109,8 @@ struct watched_services protect_services(const struct dataplane *dataplane)
 	int pinned = held < 0 ? bpf_obj_get(pin_of_map(dataplane->pin_dir, "protect").s) : -1;
 	struct hg_protect *state = map_memory(held < 0 ? pinned : held, sizeof(*state), 1);
 
-	for (size_t i = 0; state && i < HG_WATCHES; i++) {
-		const struct hg_watch watch = state->watches[i];
-
-		add_service(&services, &watch, policy->floor_per_s);
-	}
+	if (state)
+		add_services(&services, state, policy->floor_per_s);
 	map_memory_release(state, sizeof(*state));
 	if (services.count)
 		qsort(services.items, services.count, sizeof(*services.items), by_refusals);

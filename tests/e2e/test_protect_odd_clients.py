@@ -1,0 +1,165 @@
+# SPDX-License-Identifier: MIT
+"""`protect` spares the real clients that look most like a flood."""
+
+import pytest
+
+from harness.packets import ACK, RST, SOURCE, SYN, icmp, tcp, udp
+from harness.protected import (FLOOD_PER_S, FLOODS, FLOOR, RTT_S, TIMESTAMPS, UNLISTED_PORT,
+                               Capture, reflector)
+
+both_versions = pytest.mark.parametrize("version", [4, 6])
+
+
+def flooded(name, seconds, version=4):
+    capture = Capture(version)
+    capture.connect(0, None, capture.stranger())
+    capture.stream("flood", FLOODS[name], FLOOD_PER_S, 0, seconds)
+    return capture
+
+
+def is_shed(capture, seconds):
+    return capture.passed("flood") <= FLOOR * (seconds + 1) + 0.03 * capture.sent["flood"]
+
+
+@pytest.mark.parametrize("flood, version", [
+    ("udp-any-port", 4), ("udp-any-port", 6), ("unlisted-reflection", 4)])
+def test_new_slow_one_way_senders_lose_only_their_first_datagram(replay, flood, version):
+    capture = flooded(flood, 4, version)
+    for number, per_s in enumerate((2, 5, 10, 15)):
+        source = capture.stranger()
+        for port in (514 + number, 8125 + number):
+            capture.add(1, "first", udp(source, port))
+            capture.stream("later", lambda c: udp(source, port), per_s, 1 + 1 / per_s, 4)
+    assert not capture.run(replay).refused["later"] and is_shed(capture, 4)
+
+
+def one_way(capture, start_s, per_s, count, payload, acknowledged, source=None):
+    """The incoming half of a guest's connection, after its SYN-ACK."""
+    source, port = source or capture.stranger(), capture.port()
+    for number in range(count):
+        capture.add(start_s + number / per_s, "real", tcp(
+            source, port, ACK, source_port=443, payload=payload,
+            sequence=(number * len(payload) - 999) % 2**32, acknowledged=number * acknowledged))
+    return tcp(source, port, SYN | ACK, source_port=443, sequence=2**32 - 1000)
+
+
+@pytest.mark.parametrize("flood, version", [("ack", 4), ("ack-any-port", 6)])
+def test_one_way_connections_that_begin_in_a_flood_lose_nothing(replay, flood, version):
+    capture = flooded(flood, 3, version)
+    for number, (per_s, payload, acknowledged) in enumerate([
+            (1000, bytes(600), 0), (1000, b"", 2896), (5, bytes(36), 36), (5, b"", 36)]):
+        at_s = 1 + number / 10
+        capture.add(at_s - RTT_S, "real",
+                    one_way(capture, at_s, per_s, per_s * 3 // 2, payload, acknowledged))
+    assert not capture.run(replay).refused["real"] and is_shed(capture, 3)
+
+
+def test_a_one_way_connection_that_looks_like_the_flood_loses_only_its_first_segment(replay):
+    capture = flooded("any-stray", 3)
+    one_way(capture, 2, 1000, 500, b"", 2896)
+    one_way(capture, 2, 1000, 500, bytes(600), 0)
+    assert set(capture.run(replay).refused["real"]) <= {2}
+
+
+def test_a_crowd_of_one_way_connections_spends_nothing(replay):
+    capture = Capture()
+    capture.connect(0, None, capture.stranger())
+    for number in range(10 * FLOOR * 3):
+        at_s = number / (10 * FLOOR)
+        capture.add(at_s, "real", one_way(capture, at_s + RTT_S, 100, 2, bytes(100), 0))
+    assert not capture.run(replay).refused
+
+
+def test_strays_that_count_up_are_shed_once_this_side_resets_them(replay):
+    capture = Capture()
+    capture.add(0, None, tcp(capture.edge, 40000, RST, source_port=443, to=SOURCE[4]))
+    for number in range(FLOOD_PER_S * 2):
+        capture.add(number / FLOOD_PER_S, "flood",
+                    tcp(SOURCE[4], 443, ACK, source_port=capture.port() // 8, sequence=number))
+    assert is_shed(capture.run(replay), 2)
+
+
+@pytest.mark.parametrize("flood", [
+    FLOODS["ack"], FLOODS["ack-any-port"],
+    lambda c: tcp(c.stranger(), 22, ACK, payload=b"data"),
+    lambda c: tcp(c.stranger(), 443, ACK, payload=b"data", tcp_options=TIMESTAMPS)],
+    ids=["bare", "any-port", "same-port", "same-shape"])
+def test_guests_sessions_that_are_older_than_the_tables_lose_nothing(replay, flood):
+    capture = Capture()
+    capture.connect(0, None, capture.stranger())
+    capture.stream("flood", flood, FLOOD_PER_S, 0, 3)
+    capture.stream("ssh", lambda c: tcp(c.stranger(), 22, ACK, payload=bytes(36),
+                                        tcp_options=TIMESTAMPS), 2, 1, 3)
+    assert not capture.run(replay).refused["ssh"] and is_shed(capture, 3)
+
+
+def test_a_one_way_sender_may_have_an_amplifiers_port(replay):
+    capture = Capture()
+    capture.stream("video", lambda c: udp(SOURCE[4], 5004, source_port=37810), 20 * FLOOR, 0, 2)
+    capture.stream("flood", lambda c: udp(reflector(c), 5004, source_port=11211),
+                   FLOOD_PER_S, 1, 4)
+    assert not capture.run(replay).refused["video"] and is_shed(capture, 3)
+
+
+@pytest.mark.parametrize("port, answer_after_s", [(5683, 0.03), (514, None), (UNLISTED_PORT, None)],
+                         ids=["answered", "one-way", "equal-ports"])
+def test_many_real_senders_may_share_a_source_port(replay, port, answer_after_s):
+    capture = Capture()
+    capture.ask(0, None, capture.stranger(), UNLISTED_PORT)
+    sources = [capture.stranger() for _ in range(20 * FLOOR)]
+    for number, source in enumerate(sources):
+        for at_s in (number / 20, 100 + number / len(sources)):
+            capture.add(at_s, "real", udp(source, port, source_port=UNLISTED_PORT))
+            if answer_after_s:
+                capture.add(at_s + answer_after_s, None,
+                            udp(capture.edge, UNLISTED_PORT, source_port=port, to=source))
+    assert not capture.run(replay).refused
+
+
+@both_versions
+def test_a_public_time_server_loses_nothing_and_is_still_protected(replay, version):
+    request, answer = (bytes([first]) + bytes(47) for first in (0x23, 0x24))
+    capture = Capture(version)
+    for number in range(20 * FLOOR * 2):
+        at_s, source = number / (20 * FLOOR), capture.stranger()
+        port = 123 if number % 2 else capture.port()
+        capture.add(at_s, "real", udp(source, 123, source_port=port, payload=request))
+        capture.add(at_s, None, udp(capture.edge, port, source_port=123, to=source, payload=answer))
+    capture.stream("flood", lambda c: udp(c.stranger(), 123, payload=c.rng.choice(
+        [answer, request * 2])), FLOOD_PER_S, 0, 2)
+    assert not capture.run(replay).refused["real"] and is_shed(capture, 2)
+
+
+def test_time_requests_are_shed_where_nothing_answers_them(replay):
+    capture = Capture()
+    capture.stream("flood", lambda c: udp(c.stranger(), 123, payload=b"\x23" + bytes(47)),
+                   FLOOD_PER_S, 0, 2)
+    assert is_shed(capture.run(replay), 2)
+
+
+@both_versions
+def test_errors_for_this_side_pass_a_flood_of_pings(replay, version):
+    capture, time_exceeded = flooded("icmp", 2, version), {4: 11, 6: 3}[version]
+    capture.stream("error", lambda c: icmp(c.stranger(), time_exceeded), 10, 1, 2)
+    assert not capture.run(replay).refused["error"] and is_shed(capture, 2)
+
+
+def test_a_client_may_open_a_new_port_for_each_file_during_a_flood(replay):
+    """Passive FTP does so."""
+    capture = flooded("syn-any-port", 4)
+    capture.connect(0, None, SOURCE[4], 21)
+    for number in range(40):
+        capture.connect(1 + number / 15, "data", SOURCE[4], 50000 + number)
+    assert not capture.run(replay).refused["data"] and is_shed(capture, 4)
+
+
+@pytest.mark.parametrize("flood", [FLOODS["udp-any-port"], lambda c: udp(c.stranger(), 514)],
+                         ids=["any-port", "same-port"])
+def test_quiet_one_way_senders_lose_only_their_first_datagram(replay, flood):
+    capture = Capture()
+    capture.stream("flood", flood, 10 * FLOOR, 0, 22)
+    for number in range(50):
+        source = capture.stranger()
+        for label, at_s in (("first", 1), ("later", 11), ("later", 21)):
+            capture.add(at_s + number / 100, label, udp(source, 514))
+    assert not capture.run(replay).refused["later"] and is_shed(capture, 22)
