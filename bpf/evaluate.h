@@ -137,8 +137,16 @@ VERIFIED_ALONE int charge_any_rule(struct cpu_state *cpu, __u32 position,
 	set_cost(&cpu->args, rule, tier_at(rule, cpu->args.tier));
 	in_memory(cpu);
 
+	const bool is_untimed = has_untimed_refusals(rule) && !packet->follows_first;
+
+	if (is_untimed &&
+	    is_refused_for_this_tick(&cpu->args, tier_at(rule, cpu->args.tier), cpu->tick))
+		return LIMITED;
+
 	const enum outcome outcome = charge_rule(&cpu->args, rule, counters);
 
+	if (is_untimed && outcome == LIMITED)
+		count_refusal_in_tick(&cpu->args);
 	ban_if_due(&cpu->args, counters);
 	return outcome;
 }
@@ -302,6 +310,8 @@ HG_INLINE struct decision apply_rules(struct xdp_md *ctx, struct cpu_state *cpu,
 		if (!packet->is_surveyed)
 			survey(ctx, cpu, 0);
 		decision = protect(ctx, packet, decision);
+		if (decision.verdict == HG_DROP)
+			cancel_queued_charge(cpu);
 	}
 	if (likely(!(headers->traits & HG_TRAIT_FRAGMENT)))
 		return decision;

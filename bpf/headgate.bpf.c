@@ -16,8 +16,9 @@ HG_INLINE void begin_packet(struct cpu_state *cpu)
 	cpu->packet.policy = READ_ONCE(policies.active);
 	cpu->args.now_ns = 0;
 	if (unlikely(cpu->tick != tick)) {
+		renew_attempts(cpu, tick - cpu->tick);
 		cpu->tick = tick;
-		cpu->strays = cpu->refused_attempts = 0;
+		cpu->strays = 0;
 		advance_coarse_clock();
 	}
 	in_memory(cpu);

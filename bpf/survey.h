@@ -47,23 +47,26 @@ HG_INLINE __u64 hash_of_bucket(const struct packet *packet, __u64 rules)
 			      hg_bucket_family(rule, headers->family), &source);
 }
 
-/* A stray segment or fragment is seldom asked whether its source is returning. */
-HG_INLINE bool asks_standing(const struct packet *packet)
+/* Returns whether @rules or `protect` are likely to ask if the packet's source is returning. */
+HG_INLINE bool asks_standing(const struct packet *packet, __u64 rules)
 {
-	return (policy_at(packet->policy)->notes & HG_NOTES_RETURNING) &&
-	       (packet->cache.proof == PROOF_OF_HANDSHAKE ||
-		!(may_be_connected(&packet->headers) ||
-		  (packet->headers.traits & HG_TRAIT_LATER_FRAGMENT)));
+	const struct hg_policy *policy = policy_at(packet->policy);
+	const struct hg_headers *headers = &packet->headers;
+
+	if (packet->cache.proof == PROOF_OF_HANDSHAKE)
+		return policy->notes & HG_NOTES_RETURNING;
+	return (policy->protect | (rules & policy->rules_sparing_returning)) &&
+	       !may_be_connected(headers) && !(headers->traits & HG_TRAIT_LATER_FRAGMENT);
 }
 
 /* All keys are worked out first, since the CPU looks only a few hundred instructions ahead. */
-HG_INLINE void fetch_lines(const struct packet *packet, __u64 rules, __u64 proving_key)
+HG_INLINE void fetch_lines(const struct packet *packet, __u64 rules)
 {
 	const struct hg_policy *policy = policy_at(packet->policy);
 	const struct hg_headers *headers = &packet->headers;
 	const bool is_segment = may_be_connected(headers);
 	const bool is_orphan = headers->traits & HG_TRAIT_LATER_FRAGMENT;
-	const __u64 syn_key = is_segment ? note_key(NOTE_UNANSWERED, packet->flow, 0) : 0;
+	const bool is_asked = asks_standing(packet, rules);
 	__u64 buckets[FETCHED_BUCKETS];
 
 #pragma unroll
@@ -75,13 +78,7 @@ HG_INLINE void fetch_lines(const struct packet *packet, __u64 rules, __u64 provi
 		fetch(ring_of(key_of_first_packet(packet)));
 		fetch(visits_of(packet->visit));
 	}
-	if (is_segment || is_datagram(headers))
-		fetch(set_of_connection(packet->flow));
-	if (proving_key)
-		fetch(place_of_note(is_segment ? NOTE_CHALLENGE : NOTE_REQUEST, proving_key));
-	if (is_segment)
-		fetch(place_of_note(NOTE_UNANSWERED, syn_key));
-	else if (asks_standing(packet))
+	if (is_asked)
 		fetch(set_of_source(packet->source_digest));
 #pragma unroll
 	for (int i = 0; i < FETCHED_BUCKETS; i++)
@@ -114,8 +111,9 @@ HG_INLINE bool is_first_of_flow(const struct packet *packet)
 HG_INLINE bool may_follow_a_syn(const struct packet *packet)
 {
 	const __u32 cookie_s = READ_ONCE(replies.last_cookie_s);
+	const __u64 syn_key = note_key(NOTE_UNANSWERED, packet->flow, 0);
 
-	return has_syn_passed(note_key(NOTE_UNANSWERED, packet->flow, 0)) ||
+	return (may_be_noted(NOTE_UNANSWERED, syn_key) && has_syn_passed(syn_key)) ||
 	       (cookie_s && flow_time_s() - cookie_s < COOKIE_LASTS_S && !is_first_of_flow(packet));
 }
 
@@ -145,7 +143,7 @@ HG_INLINE bool repeats_no_quic_id(struct xdp_md *ctx, const struct packet *packe
 }
 
 /* Agrees with prove(), but changes no table, and returns PROOF_UNASKED where that would. */
-HG_INLINE enum proof glance_at_flow(struct xdp_md *ctx, struct cpu_state *cpu, __u64 proving_key)
+HG_INLINE enum proof glance_at_flow(struct xdp_md *ctx, struct cpu_state *cpu)
 {
 	const struct packet *packet = &cpu->packet;
 	const bool is_segment = may_be_connected(&packet->headers);
@@ -153,15 +151,21 @@ HG_INLINE enum proof glance_at_flow(struct xdp_md *ctx, struct cpu_state *cpu, _
 	if (!is_segment && !is_datagram(&packet->headers))
 		return PROOF_NONE;
 
-	const int state = state_of_connection(packet->flow);
+	/* Among real packets, the tags would only be one more line to read. */
+	const int state = cpu->wariness && !may_be_a_connection(packet->flow) ?
+				  NO_CONNECTION :
+				  state_of_connection(packet->flow);
 
 	if (state == HG_FLOW_OPEN || (state == HG_FLOW_LINGERING && !is_segment))
 		return PROOF_OF_HANDSHAKE;
 	if (state != NO_CONNECTION)
 		return PROOF_UNASKED;
-	proving_key = proving_key ?: key_of_proving_note(ctx, packet);
+
+	const __u32 kind = is_segment ? NOTE_CHALLENGE : NOTE_REQUEST;
+	const __u64 proving_key = key_of_proving_note(ctx, packet);
+
 	if (!proving_key ||
-	    value_of_note(is_segment ? NOTE_CHALLENGE : NOTE_REQUEST, proving_key) >= 0)
+	    (may_be_noted(kind, proving_key) && value_of_note(kind, proving_key) >= 0))
 		return PROOF_UNASKED;
 	return (is_segment ? is_plainly_stray(cpu) : repeats_no_quic_id(ctx, packet)) ?
 		       PROOF_NONE :
@@ -203,7 +207,6 @@ VERIFIED_ALONE int survey(struct xdp_md *ctx, struct cpu_state *cpu, __u64 rules
 	struct packet *packet = &cpu->packet;
 	const struct hg_headers *headers = &packet->headers;
 	struct packet_cache *known = &packet->cache;
-	__u64 proving_key = 0;
 
 	packet->is_surveyed = true;
 	packet->flow = key_of_incoming(headers);
@@ -211,23 +214,22 @@ VERIFIED_ALONE int survey(struct xdp_md *ctx, struct cpu_state *cpu, __u64 rules
 	if (packet->counts_as_seen || !may_be_connected(headers))
 		packet->visit = key_of_visit(headers);
 	in_memory(packet);
-	if (cpu->wariness) {
-		cpu->wariness--;
-		proving_key = key_of_proving_note(ctx, packet);
-		fetch_lines(packet, rules, proving_key);
-	}
+	if (cpu->wariness)
+		fetch_lines(packet, rules);
 	if (packet->counts_as_seen)
 		known->sighting = record_sighting(packet->visit, key_of_first_packet(packet));
 	in_memory(packet);
 	if (policy_at(packet->policy)->notes) {
-		known->proof = glance_at_flow(ctx, cpu, proving_key);
+		known->proof = glance_at_flow(ctx, cpu);
 		in_memory(packet);
-		if (asks_standing(packet))
+		if (asks_standing(packet, rules))
 			known->standing = standing_of(packet->source_digest);
 		in_memory(packet);
 	}
 	if (known->proof != PROOF_OF_HANDSHAKE && known->sighting != SIGHTING_FAMILIAR)
 		cpu->wariness = WARY_PACKETS;
+	else if (cpu->wariness)
+		cpu->wariness--;
 	settle_spares(packet);
 	return 0;
 }

@@ -51,7 +51,7 @@ struct hg_member {
 
 #define HG_MEMBER_SECTION ".rodata.member"
 
-#define HG_CPU_STATE_BYTES 46784
+#define HG_CPU_STATE_BYTES 46848
 
 /* `headgate replay` writes the first two fields before each frame, and XDP writes the others. */
 struct hg_replay {

@@ -64,12 +64,35 @@ HG_INLINE __u64 note_key(__u32 kind, __u64 subject, __u64 detail)
 }
 
 /* The low bits of a key choose the place, so the entry keeps a value in their stead. */
-HG_INLINE __u64 *place_of_note(__u32 kind, __u64 key)
+HG_INLINE __u32 index_of_note(__u32 kind, __u64 key)
 {
-	const __u32 index = kind / 16 << HG_NOTE_INDEX_BITS | (key & NOTE_VALUE_MASK);
+	return kind / 16 << HG_NOTE_INDEX_BITS | (key & NOTE_VALUE_MASK);
+}
+
+HG_INLINE __u64 *note_word(__u32 index)
+{
 	void *notes = table_in(&note_table);
 
 	return notes ? bpf_map_lookup_elem(notes, &index) : NULL;
+}
+
+HG_INLINE __u64 *place_of_note(__u32 kind, __u64 key)
+{
+	return note_word(index_of_note(kind, key));
+}
+
+HG_INLINE __u8 *tag_of_note(__u32 kind, __u64 key)
+{
+	__u8 *tags = (__u8 *)note_word(HG_NOTES + index_of_note(kind, key) / 8);
+
+	return tags ? tags + opaque(key) % 8 : NULL;
+}
+
+HG_INLINE bool may_be_noted(__u32 kind, __u64 key)
+{
+	const __u8 *tag = tag_of_note(kind, key);
+
+	return unlikely(!tag) || READ_ONCE(*tag) == hg_note_tag(key);
 }
 
 HG_INLINE void put_note(__u32 kind, __u64 key, __u32 value)
@@ -78,8 +101,14 @@ HG_INLINE void put_note(__u32 kind, __u64 key, __u32 value)
 	__u64 *place = place_of_note(kind, key);
 
 	/* A busy flow would otherwise take the cache line from the other CPUs each time. */
-	if (place && READ_ONCE(*place) != entry)
-		WRITE_ONCE(*place, entry);
+	if (!place || likely(READ_ONCE(*place) == entry))
+		return;
+	WRITE_ONCE(*place, entry);
+
+	__u8 *tag = tag_of_note(kind, key);
+
+	if (tag && READ_ONCE(*tag) != hg_note_tag(key))
+		WRITE_ONCE(*tag, hg_note_tag(key));
 }
 
 VERIFIED_ALONE int write_note(__u32 kind, __u64 subject, __u64 detail, __u32 value)
@@ -152,12 +181,31 @@ HG_INLINE void count_insert(enum hg_optional_table table)
 		__sync_fetch_and_add(&counters->tables.optional_inserts[table], 1);
 }
 
+HG_INLINE struct hg_timed_set *connection_line(__u32 index)
+{
+	void *lines = table_in(&connection_table);
+
+	return lines ? bpf_map_lookup_elem(lines, &index) : NULL;
+}
+
 HG_INLINE struct hg_timed_set *set_of_connection(__u64 flow)
 {
-	const __u32 index = hg_line_of(flow, hg_connection_sets(constants.sources));
-	void *sets = table_in(&connection_table);
+	return connection_line(hg_line_of(flow, hg_connection_sets(constants.sources)));
+}
 
-	return sets ? bpf_map_lookup_elem(sets, &index) : NULL;
+HG_INLINE __u64 *tags_of_connection(__u64 flow)
+{
+	const __u32 sets = hg_connection_sets(constants.sources), set = hg_line_of(flow, sets);
+	struct hg_timed_set *line = connection_line(sets + set / 8);
+
+	return line ? &line->ways[opaque(set) % 8] : NULL;
+}
+
+HG_INLINE bool may_be_a_connection(__u64 flow)
+{
+	const __u64 *tags = tags_of_connection(flow);
+
+	return unlikely(!tags) || hg_has_connection_tag(READ_ONCE(*tags), flow);
 }
 
 /* Returns an enum hg_flow_state, or NO_CONNECTION. */
@@ -181,9 +229,10 @@ VERIFIED_ALONE int keep_connection(__u64 flow, __u32 state)
 	const __u64 entry = hg_connection_entry(flow, state, flow_time_s());
 	struct hg_timed_set *set = set_of_connection(flow);
 	const __u64 before = set ? hg_timed_get(set, flow) : entry;
+	__u64 *tags = before != entry ? tags_of_connection(flow) : NULL;
 
-	if (set && before != entry && hg_timed_put(set, entry) && state >= HG_FLOW_TALKING &&
-	    hg_timed_state(before) < HG_FLOW_TALKING)
+	if (set && tags && hg_connection_put(set, (__u8 *)tags, entry) &&
+	    state >= HG_FLOW_TALKING && hg_timed_state(before) < HG_FLOW_TALKING)
 		count_insert(HG_OPTIONAL_CONNECTIONS);
 	return 0;
 }

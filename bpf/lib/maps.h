@@ -124,7 +124,8 @@ OPTIONAL_LRU(struct hg_source_key, struct hg_log) log_table SEC(".maps");
 OPTIONAL_LINES(struct hg_timed_set) returning_table SEC(".maps");
 OPTIONAL_LINES(struct hg_timed_set) connection_table SEC(".maps");
 OPTIONAL_LRU(struct hg_source_key, struct hg_offence) offence_table SEC(".maps");
-OPTIONAL_TABLE(BPF_MAP_TYPE_ARRAY, 0, HG_NOTES, __u32, __u64) note_table SEC(".maps");
+OPTIONAL_TABLE(BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, HG_NOTE_WORDS, __u32, __u64)
+note_table SEC(".maps");
 OPTIONAL_LINES(union hg_seen_line) seen_table SEC(".maps");
 OPTIONAL_TABLE(BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, 1, __u32, struct hg_protect)
 protect_table SEC(".maps");

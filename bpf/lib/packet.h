@@ -39,6 +39,7 @@ struct packet {
 	__u8 policy; /* The active index is read once, so that the packet meets one set of rules. */
 	__u8 follows_first;  /* It is a later fragment, and the first one has passed. */
 	__u8 counts_as_seen; /* A rule spares the seen at its protocol and port. */
+	__u8 waits_under;    /* 1 + the position of the last rule whose batch holds its charge */
 	__u8 is_surveyed;    /* survey() has filled in the rest. */
 	__u16 spared_by,
 		not_spared_by; /* HG_RULE_SPARE_* bits; one that is in neither is unasked */

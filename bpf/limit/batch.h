@@ -14,9 +14,14 @@
 /* All discounts together are kept to about this part of a source's rate. */
 #define DISCOUNT_DIVISOR 64
 
+HG_INLINE struct batch *batch_at(struct cpu_state *cpu, __u32 position)
+{
+	return in_register(&cpu->batches[opaque(position) & (HG_MAX_RULES - 1)]);
+}
+
 HG_INLINE struct batch *batch_of(struct cpu_state *cpu)
 {
-	return in_register(&cpu->batches[opaque(cpu->args.position) & (HG_MAX_RULES - 1)]);
+	return batch_at(cpu, cpu->args.position);
 }
 
 HG_INLINE __u64 limit_key_of(const struct hg_tier *tier)
@@ -237,5 +242,20 @@ HG_INLINE bool batch_admits(struct cpu_state *cpu, const struct hg_rule *rule,
 
 	if (unlikely(is_queued ? is_full(batch) : must_flush_before(batch, &cpu->args)))
 		flush_batch(batch, &cpu->args, counters);
+	else if (is_queued)
+		cpu->packet.waits_under = cpu->args.position + 1;
 	return is_queued;
+}
+
+/* A packet that `protect` sheds gains its source nothing, so a charge that still waits is dropped.
+ */
+HG_INLINE void cancel_queued_charge(struct cpu_state *cpu)
+{
+	if (!cpu->packet.waits_under)
+		return;
+
+	struct batch *batch = batch_at(cpu, cpu->packet.waits_under - 1);
+	const __u64 hash = packet_at(batch, --batch->count)->hash;
+
+	*queued_word(batch, hash) &= ~(1ULL << (hash & 63));
 }

@@ -96,3 +96,41 @@ HG_INLINE void drop_cache_store(struct hg_drop_cache_entry *cached, const struct
 	cached->min_bytes = args->tokens;
 	count_timed_refusal(cached, args, tier);
 }
+
+/*
+ * A window or a fleet's quota does not say when its next token comes, so its refusal holds only for
+ * the rest of a tick, as above. It has another key than the host's bucket of the same fleet rule.
+ */
+HG_INLINE bool has_untimed_refusals(const struct hg_rule *rule)
+{
+	/* A log would never make up for the wait. */
+	return (rule->flags & (HG_RULE_WINDOWED | HG_RULE_FLEET)) &&
+	       !(rule->flags & HG_RULE_SLIDING_LOG) && !rule->ban_after;
+}
+
+HG_INLINE bool is_refused_for_this_tick(const struct charge_args *args, const struct hg_tier *tier,
+					__u64 tick)
+{
+	const struct hg_drop_cache_entry *cached = drop_cache_entry(~args->hash);
+
+	return cached && drop_cache_holds(cached, tier, ~args->hash, tick) &&
+	       is_refused_this_tick(cached, args->tokens, tick);
+}
+
+VERIFIED_ALONE int count_refusal_in_tick(const struct charge_args *args)
+{
+	struct hg_drop_cache_entry *cached = args ? drop_cache_entry(~args->hash) : NULL;
+
+	if (!cached)
+		return 0;
+
+	const struct hg_tier *tier = tier_at(current_rule(args), args->tier);
+
+	if (!drop_cache_holds(cached, tier, ~args->hash, args->tick))
+		cached->timed_refusals = 0;
+	cached->key = drop_cache_key(tier, ~args->hash, args->tick);
+	cached->until_tick = args->tick;
+	cached->min_bytes = args->tokens;
+	count_timed_refusal(cached, args, tier);
+	return 0;
+}

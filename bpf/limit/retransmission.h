@@ -2,17 +2,15 @@
 /*
  * A source's tokens can be spent without any use to it: by SYNs that are forged from its address,
  * or by its own that were shed in a flood. A real client then retransmits, which a forger does not.
- * So a retransmission may borrow tokens, and the source's first attempts wait until they are
- * repaid.
+ * So a retransmission may borrow tokens, which the source's first attempts then repay.
  */
 #pragma once
 
 #include "connection/seen.h"
 #include "limit/bucket.h"
 
-/* Each CPU remembers about 60,000 refused attempts a second, so a large flood pays next to nothing.
- */
-#define REFUSED_ATTEMPT_NS 16384
+/* A CPU records at most 100,000 refused attempts a second, so a large flood stays cheap. */
+#define REFUSED_ATTEMPT_NS 10000
 
 /* Until then, a first attempt that was shed may still be retransmitted. */
 __u32 shedding_until_s SEC(".data.clock") = 0;
@@ -44,13 +42,25 @@ HG_INLINE void note_shedding(const struct packet *packet, enum hg_reason reason)
 		shedding_until_s = until_s;
 }
 
+HG_INLINE __u32 most_attempts_per_tick(void)
+{
+	return constants.tick_ns / REFUSED_ATTEMPT_NS;
+}
+
+/* Call this when a tick begins. After a tick with far too many attempts, none is recorded. */
+HG_INLINE void renew_attempts(struct cpu_state *cpu, __u64 ticks)
+{
+	const __u32 most = most_attempts_per_tick();
+
+	cpu->refused_attempts = ticks == 1 && cpu->refused_attempts >= 2 * most ? most : 0;
+}
+
 /* Takes a packet that the rule at @position has refused. */
 HG_INLINE bool may_borrow(struct cpu_state *cpu, __u32 position)
 {
-	return is_connection_attempt(&cpu->packet.headers) &&
-	       (constants.replay ||
-		unlikely(cpu->refused_attempts < constants.tick_ns / REFUSED_ATTEMPT_NS)) &&
-	       lends(&cpu->packet, position) && !cpu->packet.follows_first;
+	return is_connection_attempt(&cpu->packet.headers) && lends(&cpu->packet, position) &&
+	       (constants.replay || unlikely(cpu->refused_attempts++ < most_attempts_per_tick())) &&
+	       !cpu->packet.follows_first;
 }
 
 /* The start of a TCP header, or a UDP header with the start of a QUIC Initial. */
@@ -96,7 +106,6 @@ VERIFIED_ALONE int lend(struct xdp_md *ctx, struct cpu_state *cpu, struct hg_cou
 {
 	if (!cpu || !counters)
 		return LIMITED;
-	cpu->refused_attempts++;
 
 	const __u64 loan = find_retransmission(ctx, &cpu->packet.headers, cpu->args.position);
 

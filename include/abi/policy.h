@@ -169,6 +169,7 @@ struct hg_policy {
 	struct hg_prefix_root roots[HG_PREFIX_TABLES][HG_FAMILIES];
 	__u64 timed_rules; /* those that have a deadline, which is all of them during a revert's */
 	__u64 reverts_ns;  /* From then on no rule, list or ban refuses anything; or 0. */
+	__u64 rules_sparing_returning; /* A wrong mask only costs time. */
 	struct hg_rule rules[HG_MAX_RULES] __attribute__((aligned(64)));
 	__u8 tiers_by_source_class[HG_MAX_CLASSES][HG_MAX_RULES];
 	__u64 ban_up_to_ns[HG_MAX_RULES]; /* by position; or 0 */

@@ -26,3 +26,29 @@ HG_INLINE bool hg_connection_lasts(__u64 entry, __u32 now_s)
 
 	return hg_timed_until_s(entry) + grace_s > now_s;
 }
+
+HG_INLINE __u8 hg_connection_tag(__u64 flow)
+{
+	return flow >> 8;
+}
+
+/* Stores @entry in @set, whose word of @tags follows suit. Returns false if it lost a race. */
+HG_INLINE bool hg_connection_put(volatile struct hg_timed_set *set, volatile __u8 *tags,
+				 __u64 entry)
+{
+	const bool is_stored = hg_timed_put(set, entry);
+
+	HG_UNROLLED
+	for (int way = 0; way < HG_TIMED_WAYS; way++)
+		if (hg_timed_holds(set->ways[way], entry) && tags[way] != hg_connection_tag(entry))
+			tags[way] = hg_connection_tag(entry);
+	return is_stored;
+}
+
+/* Compares all eight @tags at once. */
+HG_INLINE bool hg_has_connection_tag(__u64 tags, __u64 flow)
+{
+	const __u64 ones = 0x0101010101010101, differences = tags ^ hg_connection_tag(flow) * ones;
+
+	return (differences - ones) & ~differences & ones << 7;
+}

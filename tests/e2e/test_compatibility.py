@@ -5,6 +5,7 @@ import contextlib
 import re
 import shutil
 import signal
+import socket
 import time
 
 import pytest
@@ -158,6 +159,17 @@ def test_an_upgrade_keeps_the_connections_that_only_the_tables_know(headgate, li
     assert resolves(server.namespace, link.client_address[4])
     assert headgate.rule("rest")["limited"] == 0 and link.deliver([udp("192.0.2.1", 10)]) == []
     assert egress_programs(headgate, link) == 1
+
+
+def test_an_upgrade_keeps_the_requests_that_wait_for_an_answer(headgate, link):
+    peer, edge = link.client_address[4], link.edge_address[4]
+    headgate.program = RELEASED
+    headgate.start(STRICT, "--keep")
+    with link.edge.call(socket.socket, socket.AF_INET, socket.SOCK_DGRAM) as asker:
+        asker.bind((edge, 40001))
+        asker.sendto(b"?", (peer, 123))
+        upgrade(headgate)
+        assert len(link.deliver([udp(peer, port, source_port=123) for port in (40002, 40001)])) == 1
 
 
 def test_an_upgrade_keeps_the_returning_sources(headgate, link):

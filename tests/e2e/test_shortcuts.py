@@ -223,3 +223,25 @@ def test_a_flood_of_strays_costs_an_older_connection_no_keepalive(lab, headgate,
     for _ in range(20):
         assert program.run(stray, len(stray), 100).action == "drop"
         assert program.run(keepalive, len(keepalive)).action == "pass"
+
+
+def test_a_packet_that_is_shed_leaves_its_batch_and_no_other_does(headgate, link):
+    headgate.start({"mode": "generic", "protect": {"floor": "10/s"}, "rules": [
+        {"name": "udp", "match": {"proto": "udp"}, "rate": "1/day", "burst": BURST}]})
+    trusted = [str(ipaddress.ip_address("11.0.0.0") + number) for number in range(0, 4000, 40)]
+    headgate.cli("trust", *trusted, "--for", "1h")
+    link.flood(udp("11.0.0.0", to=NOWHERE), count=4000, sources=4000, cpu=sending_cpu()).wait()
+    assert 0 < batched(headgate) < 400
+    passed = link.deliver([udp(source) for source in trusted] * BURST)
+    assert set(collections.Counter(passed).values()) == {BURST - 1}
+
+
+@pytest.mark.parametrize("algorithm", ["fixed-window", "sliding-window"])
+def test_a_flood_gets_a_windows_whole_limit_and_a_new_one_at_once(lab, headgate, link, algorithm,
+                                                                  one_day):
+    headgate.start({"rules": [{"name": "udp", "algorithm": algorithm, "rate": "100/day"}]})
+    program, frame = Program(lab, link), udp(SOURCE[4])
+    for limit in 100, 150:
+        headgate.cli("set", "udp", f"rate={limit}/day")
+        assert program.run(frame, len(frame), 100_000).action == "drop"
+        assert headgate.rule("udp")["admitted"] == limit

@@ -7,8 +7,8 @@
 
 /* A handle that stays valid on another thread, whatever becomes of the rules. */
 struct connection_map {
-	struct hg_timed_set *sets; /* or NULL */
-	__u32 set_count;
+	struct hg_timed_set *lines; /* or NULL */
+	__u32 line_count;
 	__u64 added;
 };
 
@@ -18,9 +18,13 @@ void connection_map_close(struct connection_map *map);
 /* Adds the flow of @key in an enum hg_flow_state, unless the table knows it. */
 void connection_map_add(struct connection_map *map, __u64 key, __u32 state);
 
-/* Adds the connections of 0.2.0's table, which was an LRU map with the same keys. */
-void connection_map_add_v2(struct connection_map *map, int old_table);
+/* Each of these fills a new @table from the one that a release has left. */
 
-/* Takes the table of returning sources, and adds those of the LRU map that 0.1.0 and 0.2.0 had. */
-void connection_map_add_returning_v1(struct connection_map *map, const struct hg_seed *seed,
-				     int old_table);
+/* 0.2.0 had an LRU map with the same keys. */
+void connections_convert_v2(int table, int old_table, const struct hg_seed *seed);
+
+/* 0.2.0 had no tags. */
+void notes_convert_v2(int table, int old_table, const struct hg_seed *seed);
+
+/* 0.1.0 and 0.2.0 had an LRU map of addresses. */
+void returning_convert_v1(int table, int old_table, const struct hg_seed *seed);

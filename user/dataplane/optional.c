@@ -41,7 +41,7 @@ static uint32_t count_one(uint32_t sources)
 
 static uint32_t count_notes(uint32_t sources)
 {
-	return HG_NOTES;
+	return HG_NOTE_WORDS;
 }
 
 static uint32_t count_seen_lines(uint32_t sources)
@@ -71,12 +71,13 @@ static const struct table {
 				    hg_returning_sets, true },
 	[HG_OPTIONAL_CONNECTIONS] = { "connections", "connections", MAP_CONNECTION_TABLE,
 				      LINES(struct hg_timed_set), rule_follows_connections, 1,
-				      hg_connection_sets, true },
+				      hg_connection_lines, true },
 	[HG_OPTIONAL_OFFENCES] = { "offences", "earlier bans", MAP_OFFENCE_TABLE,
 				   LRU(struct hg_source_key, struct hg_offence), escalates_bans,
 				   .sources_per_key = HG_SOURCES_PER_OFFENCE },
 	[HG_OPTIONAL_NOTES] = { "notes", "handshakes and requests", MAP_NOTE_TABLE,
-				FLAT(0, uint64_t), rule_follows_connections, 0, count_notes, true },
+				FLAT(BPF_F_MMAPABLE, uint64_t), rule_follows_connections, 0,
+				count_notes, true },
 	[HG_OPTIONAL_SEEN] = { "seen", "seen sources", MAP_SEEN_TABLE, LINES(union hg_seen_line),
 			       looks_for_repeats, 1, count_seen_lines, true },
 	[HG_OPTIONAL_PROTECT] = { "protect", "services", MAP_PROTECT_TABLE,
@@ -149,10 +150,11 @@ int optional_tables_size(struct dataplane *dataplane, struct bpf_map *const hold
 }
 
 /*
- * Makes timed sets of a released LRU table, if there is one of that @version. The new program does
+ * Makes a new table of a released one, if there is one of that @version. The new program does
  * not run yet, so its first packet finds all that the old one knew.
  */
-static void convert(struct dataplane *dataplane, size_t which, unsigned int version)
+static void convert(struct dataplane *dataplane, size_t which, unsigned int version,
+		    void (*fill)(int table, int old_table, const struct hg_seed *seed))
 {
 	const struct table *table = &tables[which];
 	CLEANUP(close)
@@ -162,14 +164,7 @@ static void convert(struct dataplane *dataplane, size_t which, unsigned int vers
 
 	if (fd < 0 || bpf_map_update_elem(dataplane->maps[table->holder], &only_slot, &fd, BPF_ANY))
 		return;
-
-	struct connection_map map = connection_map_open(fd);
-
-	if (which == HG_OPTIONAL_CONNECTIONS)
-		connection_map_add_v2(&map, old);
-	else
-		connection_map_add_returning_v1(&map, &dataplane->globals->seed, old);
-	connection_map_close(&map);
+	fill(fd, old, &dataplane->globals->seed);
 	dataplane->optional_tables[which] = take_fd(fd);
 }
 
@@ -187,9 +182,11 @@ void optional_tables_adopt(struct dataplane *dataplane)
 			dataplane->optional_tables[i] = take_fd(fd);
 	}
 	if (dataplane->adopted[MAP_GLOBALS] && !dataplane->adopted[MAP_CONNECTION_TABLE])
-		convert(dataplane, HG_OPTIONAL_CONNECTIONS, 2);
+		convert(dataplane, HG_OPTIONAL_CONNECTIONS, 2, connections_convert_v2);
+	if (dataplane->adopted[MAP_GLOBALS] && !dataplane->adopted[MAP_NOTE_TABLE])
+		convert(dataplane, HG_OPTIONAL_NOTES, 2, notes_convert_v2);
 	if (!dataplane->adopted[MAP_RETURNING_TABLE])
-		convert(dataplane, HG_OPTIONAL_RETURNING, 1);
+		convert(dataplane, HG_OPTIONAL_RETURNING, 1, returning_convert_v1);
 }
 
 static int update_pin(const struct dataplane *dataplane, size_t which, struct error *err)

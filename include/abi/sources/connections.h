@@ -2,13 +2,16 @@
 /*
  * What XDP and the egress program know of the flows on the wire. Both tables are keyed by digests
  * under the secret seed, so a sender can neither aim at another flow's entry nor predict its own.
+ *
+ * Each table ends with *tags*: one byte of each entry's key. They are small enough to stay in the
+ * CPU's cache, and tell for most forged packets that the table has nothing.
  */
 #pragma once
 
 #include "abi/sources/timed_set.h"
 
 #define HG_CONNECTIONS_VERSION 3
-#define HG_NOTES_VERSION 2
+#define HG_NOTES_VERSION 3
 
 /* A UDP flow that this side has answered is a conversation after this many more datagrams. */
 #define HG_CONVERSATION_DATAGRAMS 16
@@ -28,7 +31,13 @@ enum hg_flow_state {
 /* With 3.5 ways for each connection, one set in 1,600 overflows when there are @sources. */
 static inline __u32 hg_connection_sets(__u32 sources)
 {
-	return sources / 16 * 7;
+	return sources / 128 * 56;
+}
+
+/* A set's tags take one word, so each further line has those of eight sets. */
+static inline __u32 hg_connection_lines(__u32 sources)
+{
+	return hg_connection_sets(sources) / 8 * 9;
 }
 
 /*
@@ -45,3 +54,10 @@ enum hg_note_area {
 
 #define HG_NOTE_INDEX_BITS 18
 #define HG_NOTES (HG_NOTE_AREAS << HG_NOTE_INDEX_BITS)
+#define HG_NOTE_WORDS (HG_NOTES + HG_NOTES / 8) /* with the tags */
+
+/* A note keeps these bits of its key, so this takes either. */
+static inline __u8 hg_note_tag(__u64 key)
+{
+	return key >> HG_NOTE_INDEX_BITS;
+}

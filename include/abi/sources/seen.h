@@ -35,7 +35,7 @@ union hg_seen_line {
 /* By default the rings are under half full at 500,000 new sources a second. */
 HG_INLINE __u32 hg_first_packet_lines(__u32 sources)
 {
-	return hg_max(sources, HG_DEFAULT_SOURCES) / 16 * 31;
+	return hg_max(sources, HG_DEFAULT_SOURCES) / 8 * 15;
 }
 
 HG_INLINE __u32 hg_came_back_lines(__u32 sources)

@@ -265,7 +265,7 @@ struct connections *connections_new(struct event_base *events, struct dataplane 
 		.may_be_attached = true,
 		.has_missed_traffic =
 			map_info(dataplane->optional_tables[HG_OPTIONAL_CONNECTIONS]).max_entries !=
-			hg_connection_sets(rules->file->sources),
+			hg_connection_lines(rules->file->sources),
 	};
 	return connections;
 }

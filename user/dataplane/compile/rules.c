@@ -244,7 +244,8 @@ uint64_t compile_rules(const struct config *config, const struct prefix_table *s
 	policy->floor_per_s = protect_floor_per_s(&config->protect);
 	policy->floor_cost_ns = NS_PER_S / policy->floor_per_s;
 	policy->notes = policy->protect ? HG_NOTES_RETURNING | HG_NOTES_DATAGRAMS : 0;
-	policy->rules_to_survey = policy->rules_sparing_seen = policy->lending_rules = 0;
+	policy->rules_to_survey = policy->lending_rules = 0;
+	policy->rules_sparing_seen = policy->rules_sparing_returning = 0;
 
 	for (size_t i = 0; i < config->rule_count; i++) {
 		const struct rule *rule = &config->rules[i];
@@ -258,6 +259,8 @@ uint64_t compile_rules(const struct config *config, const struct prefix_table *s
 		policy->notes |= notes_for(rule);
 		policy->rules_to_survey |= (uint64_t)(rule->spare || rule_sends_cookies(rule)) << i;
 		policy->rules_sparing_seen |= (uint64_t) !!(rule->spare & SPARE_SEEN) << i;
+		policy->rules_sparing_returning |= (uint64_t) !!(rule->spare & SPARE_RETURNING)
+						   << i;
 		policy->ban_up_to_ns[i] = rule->ban_up_to_ns;
 		if (before && before->shape && !can_keep_buckets(rule, before))
 			emptied |= 1ULL << i;
