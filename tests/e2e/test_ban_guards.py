@@ -21,6 +21,7 @@ def test_a_ban_is_suspended_while_it_covers_this_host_or_its_router(headgate, li
     link.edge.ip(change % "add")
     wait_until(lambda: passing(link, source), "the suspension")
     assert listed(headgate, "bans")[banned]["suspended"]
+    assert headgate.cli("list", "bans").stdout.endswith("  (suspended) abuse\n")
     assert f"the ban on {banned} is suspended" in headgate.cli("status", status=None).stdout
     assert headgate.json("explain", source)["ban"] is None
     for end in reboot, crash:

@@ -167,6 +167,19 @@ def test_a_reason_stays_plain_text(running):
     assert running.daemon.log.endswith(plain + "\n")
 
 
+def test_neighbours_in_a_list_keep_their_own_remarks(running):
+    remarks = [("a", "x"), ("a", "x"), ("a", "y"), ("", "y"), ("b", ""), ("", "")]
+    for number, (owner, reason) in enumerate(remarks):
+        running.cli("ban", f"192.0.2.{number}", "--for", "forever",
+                    *(["--reason", reason] if reason else []),
+                    *(["--owner", owner] if owner else []))
+    assert [(ban.get("owner", ""), ban["reason"])
+            for _, ban in sorted(bans(running).items())] == remarks
+    rows = sorted(running.cli("list", "bans").stdout.splitlines()[1:])
+    assert [row.partition("forever")[2] for row in rows] == [
+        "  [a] x", "  [a] x", "  [a] y", "  y", "  [b]", ""]
+
+
 def test_a_full_table_refuses_the_whole_batch(running, link):
     running.cli("ban", "-", input=lines("10.0.0.0", OTHER_PREFIXES - 1, 4, "/30"))
     refusal = running.cli("ban", "192.0.2.1", "192.0.2.8/30", "192.0.2.12/30", status=1).stderr

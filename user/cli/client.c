@@ -19,8 +19,8 @@ DEFINE_CLEANUP(struct curl_slist *, curl_slist_free_all)
 
 /* What came of one HTTP request. */
 struct exchange {
-	long status;  /* The HTTP status, or 0 if there was no reply. */
-	json_t *body; /* NULL unless the reply is JSON. */
+	long status; /* The HTTP status, or 0 if there was no reply. */
+	char *text;
 	CURLcode code;
 	long os_errno;
 };
@@ -45,10 +45,9 @@ static struct exchange run_exchange(const char *socket, const struct request *re
 	struct curl_slist *headers = curl_slist_append(NULL, "Content-Type: application/json");
 	CLEANUP(free) char *url = xasprintf("http://headgate%s", request->path);
 	CLEANUP(free) char *body = request->body ? json_dumps(request->body, JSON_COMPACT) : NULL;
-	CLEANUP(free) char *reply = NULL;
-	size_t reply_bytes;
-	FILE *out = open_memstream(&reply, &reply_bytes);
 	struct exchange exchange = { 0 };
+	size_t text_bytes;
+	FILE *out = open_memstream(&exchange.text, &text_bytes);
 
 	curl_easy_setopt(curl, CURLOPT_URL, url);
 	curl_easy_setopt(curl, CURLOPT_UNIX_SOCKET_PATH, socket);
@@ -63,7 +62,6 @@ static struct exchange run_exchange(const char *socket, const struct request *re
 	curl_easy_getinfo(curl, CURLINFO_OS_ERRNO, &exchange.os_errno);
 	curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &exchange.status);
 	fclose(out);
-	exchange.body = json_loadb(reply, reply_bytes, 0, NULL);
 	return exchange;
 }
 
@@ -88,8 +86,13 @@ void path_add_since(char **path, const char *since)
 		path_add(path, "since", since);
 }
 
-int client_call(const struct paths *paths, const struct request *request, json_t **reply,
-		struct error *err)
+static int fail_unanswered(struct error *err)
+{
+	return fail(err, ECONNRESET, "the daemon stopped before it answered; see its log");
+}
+
+int client_call_for_text(const struct paths *paths, const struct request *request, char **reply,
+			 struct error *err)
 {
 	int timeout_s = request->timeout_s ?: DEFAULT_TIMEOUT_S;
 	struct sockaddr_un address;
@@ -99,7 +102,14 @@ int client_call(const struct paths *paths, const struct request *request, json_t
 		return rc;
 
 	struct exchange exchange = run_exchange(address.sun_path, request, timeout_s);
-	CLEANUP(json_decref) json_t *body = exchange.body;
+
+	if (!exchange.code && exchange.status == HTTP_OK) {
+		*reply = exchange.text;
+		return 0;
+	}
+
+	CLEANUP(free) char *text = exchange.text;
+	CLEANUP(json_decref) json_t *body = json_loads(text, 0, NULL);
 
 	if (exchange.code == CURLE_COULDNT_CONNECT)
 		return fail_to_connect(paths, address.sun_path, (int)exchange.os_errno, err);
@@ -111,12 +121,21 @@ int client_call(const struct paths *paths, const struct request *request, json_t
 			    exchange.status == HTTP_TOO_LARGE ?
 				    "it is too large" :
 				    text_format("HTTP status %ld", exchange.status).s);
-	if (!body)
-		return fail(err, ECONNRESET, "the daemon stopped before it answered; see its log");
-	if (exchange.status != HTTP_OK)
-		return fail(err, EREMOTEIO, "%s", member_text(body, "error"));
-	*reply = take_pointer(body);
-	return 0;
+	if (!body || exchange.status == HTTP_OK)
+		return fail_unanswered(err);
+	return fail(err, EREMOTEIO, "%s", member_text(body, "error"));
+}
+
+int client_call(const struct paths *paths, const struct request *request, json_t **reply,
+		struct error *err)
+{
+	CLEANUP(free) char *text = NULL;
+	const int rc = client_call_for_text(paths, request, &text, err);
+
+	if (rc)
+		return rc;
+	*reply = json_loads(text, 0, NULL);
+	return *reply ? 0 : fail_unanswered(err);
 }
 
 bool client_found_no_daemon(int rc)

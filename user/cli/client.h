@@ -27,6 +27,10 @@ void path_add_since(char **path, const char *since);
 int client_call(const struct paths *paths, const struct request *request, json_t **reply,
 		struct error *err);
 
+/* The same, for a reply that is too long to be worth a tree. */
+int client_call_for_text(const struct paths *paths, const struct request *request, char **reply,
+			 struct error *err);
+
 /*
  * Whether a call failed for lack of a working daemon, so that a command may use the pins instead.
  */

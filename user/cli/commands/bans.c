@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: MIT
-/* The commands `ban`, `unban`, `trust`, `untrust` and `list`. */
+/* The commands `ban`, `unban`, `trust` and `untrust`. */
 #include <errno.h>
 #include <event2/buffer.h>
-#include <event2/http.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -202,85 +201,4 @@ const struct command untrust_command = {
 	.examples = { "untrust 192.0.2.10" },
 	ON_PREFIXES,
 	.options = { OPTION_FLEET, OPTION_JSON },
-};
-
-static void print_row(const char *prefix, const char *origin, const char *left, const char *reason)
-{
-	printf("%-28s %-6s %9s%s%s\n", prefix, origin, left, *reason ? "  " : "", reason);
-}
-
-static void print_entry(const json_t *entry, bool as_json, bool first)
-{
-	const json_t *left_s = json_object_get(entry, "seconds_left");
-
-	if (as_json) {
-		/* json_dumpf() would lock the stream for each token. */
-		CLEANUP(free) char *text = json_dumps(entry, JSON_FORMAT);
-
-		fputs(first ? "\n" : ",\n", stdout);
-		fputs(text, stdout);
-		return;
-	}
-	if (first)
-		print_row("PREFIX", "ORIGIN", "LEFT",
-			  json_object_get(entry, "reason") ? "REASON" : "");
-
-	/* An owner has no column of its own, so that scripts find the others where they were. */
-	const char *owner = member_text(entry, "owner"), *reason = member_text(entry, "reason");
-	CLEANUP(free)
-	char *remark = xasprintf(
-		"%s%s%s%s", member_is_true(entry, "suspended") ? "(suspended) " : "",
-		*owner ? text_format("[%s]", owner).s : "", *owner && *reason ? " " : "", reason);
-
-	print_row(member_text(entry, "prefix"), member_text(entry, "origin"),
-		  json_is_null(left_s) ? "forever" :
-					 text_rough_time(json_integer_value(left_s) * NS_PER_S).s,
-		  remark);
-}
-
-/* Prints page by page, so that neither side holds a million entries. */
-static int list(const struct invocation *invocation, struct error *err)
-{
-	const char *what = invocation->arguments[0];
-	const char *owner = option_value(invocation, "owner");
-	CLEANUP(free) char *encoded_owner = evhttp_encode_uri(owner ?: "");
-	struct text cursor = { "0" };
-	size_t printed = 0;
-
-	if (strcmp(what, "bans") != 0 && strcmp(what, "trusted") != 0)
-		return usage_error(invocation, "there is no list \"%s\"", what);
-	if (owner && ban_owner_check(owner, err))
-		return -EINVAL;
-	for (bool first = true; *cursor.s && !ferror(stdout); first = false) {
-		CLEANUP(free)
-		char *path = xasprintf("/v1/%s?cursor=%s%s%s", what, cursor.s,
-				       owner ? "&owner=" : "", encoded_owner);
-		CLEANUP(json_decref) json_t *page = NULL;
-		const json_t *entry;
-		size_t i;
-		int rc = client_call(&invocation->paths, &(struct request){ .path = path }, &page,
-				     err);
-
-		if (rc)
-			return rc;
-		if (first && invocation->json)
-			printf("{\"%s\": [", what);
-		json_array_foreach(json_object_get(page, what), i, entry)
-			print_entry(entry, invocation->json, !printed++);
-		cursor = text_format("%s", member_text(page, "next"));
-	}
-	if (invocation->json)
-		puts("]}");
-	return 0;
-}
-
-const struct command list_command = {
-	.name = "list",
-	.arguments = "bans|trusted",
-	.summary = "List bans or trusted sources, with origin, reason and time left",
-	.examples = { "list bans --owner feed" },
-	.min_arguments = 1,
-	.max_arguments = 1,
-	.run = list,
-	.options = { { "owner", 0, "NAME", "only the entries of this owner" }, OPTION_JSON },
 };

@@ -22,7 +22,7 @@ struct api_call {
 	enum role role;
 	struct evkeyvalq query;
 	json_t *body;  /* an object; empty if none was sent */
-	json_t *reply; /* the handler sets it on success */
+	json_t *reply; /* the handler sets it on success, or writes the request's output */
 
 	/* The member "prefixes" can be long, so it is read with the body, off the event loop. */
 	struct hg_nat64 nat64; /* as in force when the request came */

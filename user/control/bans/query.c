@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "control/bans/query.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/units.h"
@@ -257,18 +258,11 @@ uint64_t ban_query_prefixes_cursor(void)
 	return (uint64_t)TABLE_BANNED_TRIE << 32;
 }
 
-json_t *ban_trust_json(enum ban_trust_kind kind, const struct ban_trust_entry *entry)
+/* Returns the members that follow "seconds_left", as text. */
+static char *remarks_of(enum ban_trust_kind kind, const struct ban_trust_entry *entry)
 {
-	const struct optional_integer left = seconds_until(entry->left_ns, 0);
-	json_t *object = json_object();
+	CLEANUP(json_decref) json_t *object = json_object();
 
-	/* A list may have a million entries, and json_pack() would parse its format for each. */
-	json_object_set_new_nocheck(object, "prefix",
-				    json_string_nocheck(prefix_text(&entry->prefix).s));
-	json_object_set_new_nocheck(object, "origin",
-				    json_string_nocheck(origin_names[entry->origin]));
-	json_object_set_new_nocheck(object, "seconds_left",
-				    left.is_set ? json_integer(left.value) : json_null());
 	if (kind == KIND_BAN)
 		json_object_set_new(object, "reason", json_text(entry->reason));
 	if (*entry->owner)
@@ -279,5 +273,41 @@ json_t *ban_trust_json(enum ban_trust_kind kind, const struct ban_trust_entry *e
 		json_object_set_new(object, "blocks", json_string("rule"));
 	if (entry->suspended)
 		json_object_set_new(object, "suspended", json_true());
-	return object;
+	return json_dumps(object, JSON_EMBED) ?: xstrdup("");
+}
+
+static bool same_remarks(const struct ban_trust_entry *a, const struct ban_trust_entry *b)
+{
+	return !strcmp(a->reason, b->reason) && !strcmp(a->owner, b->owner) &&
+	       !strcmp(a->rule, b->rule) && a->blocks_rule == b->blocks_rule &&
+	       a->suspended == b->suspended;
+}
+
+/* A tree for each of a million entries would take as long as finding them. Neighbours are alike. */
+void ban_query_write(const struct ban_trust_page *page, enum ban_trust_kind kind, const char *owner,
+		     struct evbuffer *out)
+{
+	const struct ban_trust_entry *previous = NULL;
+	CLEANUP(free) char *remarks = NULL;
+
+	evbuffer_add_printf(out, "{\"%s\": [", kind == KIND_BAN ? "bans" : "trusted");
+	for_each_in(entry, page->entries, page->count) {
+		const struct optional_integer left = seconds_until(entry->left_ns, 0);
+
+		if (owner && strcmp(entry->owner, owner) != 0)
+			continue;
+		if (!previous || !same_remarks(previous, entry)) {
+			free(remarks);
+			remarks = remarks_of(kind, entry);
+		}
+		evbuffer_add_printf(
+			out, "%s{\"prefix\": \"%s\", \"origin\": \"%s\", \"seconds_left\": %s%s%s}",
+			previous ? ", " : "", prefix_text(&entry->prefix).s,
+			origin_names[entry->origin],
+			left.is_set ? text_format("%" PRId64, left.value).s : "null",
+			*remarks ? ", " : "", remarks);
+		previous = entry;
+	}
+	evbuffer_add_printf(out, "], \"next\": %s}",
+			    page->next ? text_format("\"%" PRIu64 "\"", page->next).s : "null");
 }

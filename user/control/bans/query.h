@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <event2/buffer.h>
+
 #include "base/json.h"
 #include "control/bans/tables.h"
 
@@ -26,5 +28,6 @@ int ban_query_list(const struct ban_tables *tables, enum ban_trust_kind kind, ui
 /* Returns the cursor from which a list has all entries but IPv4 addresses and IPv6 /64s. */
 uint64_t ban_query_prefixes_cursor(void);
 
-/* Returns @entry as the API shows it. */
-json_t *ban_trust_json(enum ban_trust_kind kind, const struct ban_trust_entry *entry);
+/* Writes @page as the API shows it, with only the entries of @owner unless that is NULL. */
+void ban_query_write(const struct ban_trust_page *page, enum ban_trust_kind kind, const char *owner,
+		     struct evbuffer *out);

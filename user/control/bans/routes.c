@@ -270,8 +270,7 @@ static int post_untrust(struct api_call *call, struct error *err)
 	return change_ban_trust(call, KIND_TRUST, 0, "prefixes fleet", err);
 }
 
-static int list_ban_trust(struct api_call *call, enum ban_trust_kind kind, const char *name,
-			  struct error *err)
+static int list_ban_trust(struct api_call *call, enum ban_trust_kind kind, struct error *err)
 {
 	const struct bans_api *api = call->module;
 	const char *given = evhttp_find_header(&call->query, "cursor") ?: "0";
@@ -288,26 +287,19 @@ static int list_ban_trust(struct api_call *call, enum ban_trust_kind kind, const
 	rc = rc ?: bans_list(api->bans, kind, cursor, &page, err);
 	if (rc)
 		return rc;
-
-	json_t *entries = json_array();
-
-	for (size_t i = 0; i < page.count; i++)
-		if (!owner || !strcmp(page.entries[i].owner, owner))
-			json_array_append_new(entries, ban_trust_json(kind, &page.entries[i]));
+	ban_query_write(&page, kind, owner, evhttp_request_get_output_buffer(call->request));
 	free(page.entries);
-	call->reply = json_pack("{s:o, s:s?}", name, entries, "next",
-				page.next ? text_format("%" PRIu64, page.next).s : NULL);
 	return 0;
 }
 
 static int get_bans(struct api_call *call, struct error *err)
 {
-	return list_ban_trust(call, KIND_BAN, "bans", err);
+	return list_ban_trust(call, KIND_BAN, err);
 }
 
 static int get_trusted(struct api_call *call, struct error *err)
 {
-	return list_ban_trust(call, KIND_TRUST, "trusted", err);
+	return list_ban_trust(call, KIND_TRUST, err);
 }
 
 const struct api_route bans_routes[] = {
