@@ -104,9 +104,14 @@ struct slice lines_without_comment(struct lines *lines)
 	if (mark < line.end && (mark > line.start ? starts_remark(line, mark) :
 						    !starts_row(line, lines->semicolon_fields)))
 		line.end = mark;
-	if (!slice_is_empty(line))
-		lines->semicolon_fields =
-			mark < line.end ? fields_column_at(line, ';', line.end) : 1;
+	if (slice_is_empty(line))
+		return line;
+
+	const uint32_t count = mark < line.end ? fields_column_at(line, ';', line.end) : 1;
+
+	/* Rows of two fields, without a header, may as well be entries with comments. */
+	if (count != lines->semicolon_fields)
+		lines->semicolon_fields = count == 2 && entries_exist(line) ? 1 : count;
 	return without_blanks(line);
 }
 

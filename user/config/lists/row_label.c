@@ -9,9 +9,9 @@
 #define LONGEST_PREFIX 60
 
 /* Letter case counts: "-d" is a destination, and Apache's "not" denies. */
-static bool negates(struct slice word)
+static bool negates(struct slice word, bool is_first)
 {
-	return *word.start == '!' || slice_equals(word, slice_of("no")) ||
+	return *word.start == '!' || (is_first && slice_equals(word, slice_of("no"))) ||
 	       slice_equals(word, slice_of("-D")) || slice_equals(word, slice_of("NOT"));
 }
 
@@ -27,8 +27,9 @@ static void read_command(struct row *row, const char *from, struct label *label)
 		word = words_take(&rest, &name);
 
 		const bool leads = word.start < lead.end, is_verb = leads && !name.start;
-		const enum kind kind =
-			is_verb && negates(word) ? KIND_EXCEPTION : kind_of_value(name, word);
+		const enum kind kind = is_verb && negates(word, !previous.start) ?
+					       KIND_EXCEPTION :
+					       kind_of_value(name, word);
 
 		/* A range whose end is on a line of its own must not pass for two addresses. */
 		if (meaning_of(is_verb ? previous : name) & WORD_SET ||

@@ -34,7 +34,7 @@ static struct {
 	{ ROLE_LENGTH << ROLE_SHIFT,
 	  "len length bits masklen masklength maskbits cidr subnet prefix prefixlen prefixlength" },
 	{ ROLE_MASK << ROLE_SHIFT, "mask wildcard" },
-	{ ROLE_NO_SIZE << ROLE_SHIFT, "port score" },
+	{ ROLE_NO_SIZE << ROLE_SHIFT, "port score id asn" },
 };
 
 static struct hsearch_data meanings;
