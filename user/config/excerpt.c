@@ -80,11 +80,7 @@ static int read_into(struct config *config, const char *label, const char *text,
 static int hand_over(struct config *config, int rc, struct config **out)
 {
 	files_keep(config->files, config->warnings);
-	if (rc)
-		config_free(config);
-	else
-		*out = config;
-	return rc;
+	return config_hand_over(config, rc, out);
 }
 
 int excerpt_read_rules(const struct config *file, const char *label, const char *text,

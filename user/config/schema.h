@@ -193,6 +193,9 @@ void warn_of_idle_fleet(struct reader *reader, const struct node *root);
 read_fn read_nat64; /* struct hg_nat64 */
 write_fn write_nat64;
 
+/* Gives @config to *@out, or frees it if @rc is an error. Returns @rc. */
+int config_hand_over(struct config *config, int rc, struct config **out);
+
 /* Warns if forged packets can bring @rule's ban. Call it before the rule is added to the config. */
 void ban_review(struct reader *reader, const struct node *node, const struct rule *rule);
 

@@ -297,9 +297,5 @@ int config_derive(const struct config *base, const struct setting *settings, siz
 		if (rc)
 			error_set(err, "rule \"%s\": %s", changes[first].rule->name, err->text);
 	}
-	if (rc)
-		config_free(config);
-	else
-		*out = config;
-	return rc;
+	return config_hand_over(config, rc, out);
 }

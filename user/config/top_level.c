@@ -331,11 +331,7 @@ int config_read(struct config_files *files, struct config **out, struct error *e
 		config_free(config);
 		return config_read(files, out, err);
 	}
-	if (rc)
-		config_free(config);
-	else
-		*out = config;
-	return rc;
+	return config_hand_over(config, rc, out);
 }
 
 struct config *config_builtin(void)
@@ -346,6 +342,15 @@ struct config *config_builtin(void)
 	if (config_read(files_from_text(builtin_rules), &config, &err))
 		abort();
 	return config;
+}
+
+int config_hand_over(struct config *config, int rc, struct config **out)
+{
+	if (rc)
+		config_free(config);
+	else
+		*out = config;
+	return rc;
 }
 
 void config_free(struct config *config)

@@ -57,14 +57,20 @@ static int open_db(const char *path, sqlite3 **db, struct error *err)
 	return version;
 }
 
-static bool begin_writing(sqlite3 *db, int version)
+/* Opens the file, begins a transaction, and brings the tables up to date in it. */
+static int begin_writing(const char *path, sqlite3 **db, struct error *err)
 {
-	if (sqlite3_exec(db, "PRAGMA secure_delete = ON; BEGIN IMMEDIATE", NULL, NULL, NULL))
-		return false;
-	for (; version < VERSION; version++)
-		if (sqlite3_exec(db, migrations[version], NULL, NULL, NULL))
-			return false;
-	return true;
+	int version = open_db(path, db, err);
+
+	if (version < 0)
+		return version;
+
+	int code =
+		sqlite3_exec(*db, "PRAGMA secure_delete = ON; BEGIN IMMEDIATE", NULL, NULL, NULL);
+
+	for (; !code && version < VERSION; version++)
+		code = sqlite3_exec(*db, migrations[version], NULL, NULL, NULL);
+	return code ? fail_db(*db, path, err) : 0;
 }
 
 static bool insert_all(sqlite3 *db, const struct episodes *episodes)
@@ -99,7 +105,7 @@ int history_db_write(const char *path, const struct episodes *changes, int64_t o
 		return 0;
 
 	CLEANUP(sqlite3_close) sqlite3 *db = NULL;
-	const int version = open_db(path, &db, err);
+	const int rc = begin_writing(path, &db, err);
 	CLEANUP(free)
 	char *prune = xasprintf(
 		"DELETE FROM episodes WHERE started_unix_ms < %1$lld AND latest_unix_ms < %1$lld;"
@@ -110,12 +116,9 @@ int history_db_write(const char *path, const struct episodes *changes, int64_t o
 		"COMMIT",
 		(long long)oldest_ms, HISTORY_MAX_EPISODES);
 
-	if (version < 0)
-		return version;
-	if (!begin_writing(db, version) || !insert_all(db, changes) ||
-	    sqlite3_exec(db, prune, NULL, NULL, NULL))
+	if (!rc && (!insert_all(db, changes) || sqlite3_exec(db, prune, NULL, NULL, NULL)))
 		return fail_db(db, path, err);
-	return 0;
+	return rc;
 }
 
 static bool read_row(sqlite3_stmt *row, struct episode *out)
@@ -196,7 +199,7 @@ int history_db_write_incident(const char *path, const struct stored_incident *in
 			      struct error *err)
 {
 	CLEANUP(sqlite3_close) sqlite3 *db = NULL;
-	const int version = open_db(path, &db, err);
+	const int rc = begin_writing(path, &db, err);
 	CLEANUP(free)
 	char *prune = xasprintf(
 		"DELETE FROM incidents WHERE started_unix_s IN (SELECT started_unix_s FROM"
@@ -207,12 +210,9 @@ int history_db_write_incident(const char *path, const struct stored_incident *in
 		"COMMIT",
 		HISTORY_MAX_INCIDENTS, HISTORY_MAX_INCIDENT_BYTES);
 
-	if (version < 0)
-		return version;
-	if (!begin_writing(db, version) || !insert_incident(db, incident) ||
-	    sqlite3_exec(db, prune, NULL, NULL, NULL))
+	if (!rc && (!insert_incident(db, incident) || sqlite3_exec(db, prune, NULL, NULL, NULL)))
 		return fail_db(db, path, err);
-	return 0;
+	return rc;
 }
 
 /* Returns NULL if the detail is damaged. */
