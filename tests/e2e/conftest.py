@@ -24,6 +24,7 @@ def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="run the tests marked slow, and no others")
     parser.addoption("--fuzz-seconds", type=int, default=3, help="for each fuzz target")
     parser.addoption("--soak-seconds", type=int, default=15)
+    parser.addoption("--seeds", default="1-30", help="of the slow run of test_state_properties.py")
 
 
 def pytest_collection_modifyitems(config, items):
