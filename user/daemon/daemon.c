@@ -13,7 +13,7 @@
 #include "control/attach/reattach.h"
 #include "control/rules/changes.h"
 #include "control/store/store.h"
-#include "daemon/modules.h"
+#include "daemon/rules_hooks.h"
 #include "dataplane/hooks/members.h"
 #include "dataplane/hooks/pinned_link.h"
 #include "dataplane/hooks/predict.h"
@@ -178,7 +178,7 @@ int daemon_run(const struct daemon_options *options, struct error *err)
 
 	signal(SIGPIPE, SIG_IGN);
 
-	int rc = modules_read_rules(&daemon, err);
+	int rc = rules_hooks_open(&daemon, err);
 
 	rc = rc ?: dataplane_check_host(err);
 	rc = rc ?: default_route_check(&options->source.default_route, daemon.rules.file, err);

@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * The daemon's modules, and the wiring between them. One table in modules.c lists them, and drives
- * their start and stop, their API routes, and their parts of `status` and the metrics.
- */
+/* Opens, starts and closes the daemon's modules, and gathers their `status` and metrics. */
 #pragma once
 
 #include <event2/event.h>
@@ -40,10 +37,7 @@ struct daemon {
 	struct fleet *fleet; /* NULL if this host is in no fleet */
 };
 
-/* Reads the rules file. It comes before all else, so that a bad file is reported without root. */
-int modules_read_rules(struct daemon *daemon, struct error *err);
-
-/* Does all of each module's start that can fail. The program must be loaded. */
+/* Does all that can fail, and disturbs no program that is running. The new one must be loaded. */
 int modules_open(struct daemon *daemon, struct error *err);
 
 /* Sets the modules going, once the program is attached and its rules are in force. */
