@@ -9,7 +9,7 @@
 #include <event2/buffer.h>
 #include <math.h>
 
-#include "fleet/entries/control.h"
+#include "fleet/entries/exchanger.h"
 #include "fleet/redis/dial.h"
 #include "fleet/sync/report.h"
 #include "fleet/redis/resolve.h"
@@ -141,11 +141,11 @@ static void on_balance(void *answers, int code, const redisReply *reply)
 	quota_make(&limit, balance, 0, NS_PER_S, NS_PER_S, 0.5);
 }
 
-static void run_loop(struct event_base *base, struct control *control)
+static void run_loop(struct event_base *base, struct exchanger *exchanger)
 {
 	for (int round = 0; round < LOOP_ROUNDS; round++) {
-		if (control)
-			control_run(control);
+		if (exchanger)
+			exchanger_run(exchanger);
 		event_base_loop(base, EVLOOP_NONBLOCK);
 	}
 }
@@ -153,24 +153,24 @@ static void run_loop(struct event_base *base, struct control *control)
 /* Every call must be answered exactly once, if only by the shutdown. */
 static void converse(struct event_base *base, const struct fleet_config *config)
 {
-	const struct control_hooks hooks = { NULL, read_clock, wake, digest, apply, on_heard };
+	const struct exchanger_hooks hooks = { NULL, read_clock, wake, digest, apply, on_heard };
 	const struct script_call charge = { SCRIPT_BUCKETS, 0, &(struct blob){ "key", 3 }, 1, 1 };
 	struct mirror *mirror = mirror_open(":memory:", config->namespace);
 	int calls = 1, answers = 0;
 	struct redis *redis = redis_open(base, config, NULL, NULL);
-	struct control *control = control_start(redis, mirror, config, &hooks);
+	struct exchanger *exchanger = exchanger_start(redis, mirror, config, &hooks);
 
-	run_loop(base, control);
+	run_loop(base, exchanger);
 	calls += !redis_call(redis, &charge, on_balance, &answers);
-	run_loop(base, control);
-	control_publish(control, &(struct change_list){ .context = &answers,
-							.count = 1,
-							.get = get_change,
-							.done = on_published });
-	run_loop(base, control);
+	run_loop(base, exchanger);
+	exchanger_publish(exchanger, &(struct change_list){ .context = &answers,
+							    .count = 1,
+							    .get = get_change,
+							    .done = on_published });
+	run_loop(base, exchanger);
 
 	redis_close(redis);
-	control_free(control);
+	exchanger_free(exchanger);
 	mirror_close(mirror);
 	assert(answers == calls);
 }

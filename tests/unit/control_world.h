@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Simulates fleet/control on several hosts, in steps of a millisecond. The control logic, the
+ * Simulates fleet/entries on several hosts, in steps of a millisecond. The exchanger, the
  * mirror with its file, and the Lua script are the shipped code. The network, the disk's free space
  * and the kernel's table of bans are models.
  */
@@ -10,7 +10,7 @@
 
 #include "base/log.h"
 #include "control_redis.h"
-#include "fleet/entries/control.h"
+#include "fleet/entries/exchanger.h"
 #include "fleet/entries/mirror_db.h"
 #include "support.h"
 
@@ -34,7 +34,7 @@ struct host {
 	struct redis redis;
 	struct fleet_config config;
 	struct mirror *mirror;
-	struct control *control; /* NULL while the host is down */
+	struct exchanger *exchanger; /* NULL while the host is down */
 	int64_t wakes_ms, wall_offset_ms;
 	bool disk_full, table_full;
 	bool dies_applying, dead; /* it is killed between storing entries and applying them */
@@ -156,24 +156,24 @@ static void heard(void *host, uint32_t hosts, const char *problem)
 
 static void host_start(struct host *host)
 {
-	const struct control_hooks hooks = { host, read_clock, wake, digest, apply, heard };
+	const struct exchanger_hooks hooks = { host, read_clock, wake, digest, apply, heard };
 
-	if (host->control)
+	if (host->exchanger)
 		return;
 	host->dead = host->dies_applying = false;
 	host->mirror = mirror_open(host->config.host, host->config.namespace);
-	host->control = control_start(&host->redis, host->mirror, &host->config, &hooks);
+	host->exchanger = exchanger_start(&host->redis, host->mirror, &host->config, &hooks);
 }
 
 /* Stops a host as a kill would: nothing more reaches its disk. */
 static void host_kill(struct host *host)
 {
-	if (!host->control)
+	if (!host->exchanger)
 		return;
 	host->dead = true;
 	if (host->redis.done)
 		end_call(&host->redis, false);
-	control_free(take_pointer(host->control));
+	exchanger_free(take_pointer(host->exchanger));
 	mirror_close(take_pointer(host->mirror));
 }
 
@@ -186,8 +186,8 @@ static void host_step(struct host *host)
 						 (world.ms + world.redis_offset_ms) * NS_PER_MS);
 	if (redis->done && redis->returns_ms == world.ms)
 		end_call(redis, redis->reply && world.ms - redis->runs_ms < TIMEOUT_MS / 2);
-	if (host->control && !host->dead && host->wakes_ms <= world.ms)
-		control_run(host->control);
+	if (host->exchanger && !host->dead && host->wakes_ms <= world.ms)
+		exchanger_run(host->exchanger);
 	if (host->dead)
 		host_kill(host);
 }

@@ -74,7 +74,7 @@ static void on_done(void *context, size_t changed, const char *problem)
 
 static void issue(struct command wanted)
 {
-	if (!wanted.host->control || memchr(&busy[wanted.first], true, wanted.count))
+	if (!wanted.host->exchanger || memchr(&busy[wanted.first], true, wanted.count))
 		return;
 
 	struct command *command = xcalloc(1, sizeof(*command));
@@ -84,10 +84,10 @@ static void issue(struct command wanted)
 		last_issued_us[command->first + i][command->owner] =
 			(UNIX_START_MS + world.ms) * 1000;
 	memset(&busy[command->first], true, command->count);
-	control_publish(command->host->control, &(struct change_list){ .context = command,
-								       .count = command->count,
-								       .get = get_change,
-								       .done = on_done });
+	exchanger_publish(command->host->exchanger, &(struct change_list){ .context = command,
+									   .count = command->count,
+									   .get = get_change,
+									   .done = on_done });
 }
 
 static void begin(uint16_t seed)
@@ -125,7 +125,7 @@ static void heal_and_check(unsigned int seed)
 	for (unsigned int prefix = 0; prefix < PREFIXES; prefix++)
 		check_prefix(prefix, seed);
 	for (struct host *host = world.hosts; host < world.hosts + HOSTS; host++) {
-		const struct control_health health = control_health(host->control);
+		const struct exchanger_health health = exchanger_health(host->exchanger);
 
 		assert_int_equal(health.unread + health.unapplied, 0);
 		assert_false(health.refilling);
@@ -271,12 +271,12 @@ static void on_long_done(void *context, size_t changed, const char *problem)
 
 static void issue_long(struct long_command *command)
 {
-	control_publish(world.hosts[0].control,
-			&(struct change_list){ .context = command,
-					       .count = (size_t)LONG_BATCHES * CONTROL_BATCH,
-					       .get = get_long_change,
-					       .done = on_long_done,
-					       .begin = begin_long });
+	exchanger_publish(world.hosts[0].exchanger,
+			  &(struct change_list){ .context = command,
+						 .count = (size_t)LONG_BATCHES * CONTROL_BATCH,
+						 .get = get_long_change,
+						 .done = on_long_done,
+						 .begin = begin_long });
 }
 
 /* The `unban` comes at each phase of the `ban`'s exchanges, and Redis fails while both run. */

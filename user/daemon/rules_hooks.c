@@ -48,7 +48,7 @@ static int send_to_fleet(void *context, const struct amendments *edits, fleet_se
 	const struct fleet *fleet = ((const struct daemon *)context)->fleet;
 
 	return fleet_required(fleet, err) ?:
-		       amendments_publish(fleet->control, edits, sent, argument, err);
+		       amendments_publish(fleet->exchanger, edits, sent, argument, err);
 }
 
 int rules_hooks_open(struct daemon *daemon, struct error *err)

@@ -112,8 +112,8 @@ static void on_published(void *context, size_t changed, const char *problem)
 	sending->sent(sending->argument, changed, problem);
 }
 
-int amendments_publish(struct control *control, const struct amendments *edits, fleet_sent *sent,
-		       void *argument, struct error *err)
+int amendments_publish(struct exchanger *exchanger, const struct amendments *edits,
+		       fleet_sent *sent, void *argument, struct error *err)
 {
 	for_each_item(edit, edits) {
 		const int over = write_change(edit, &(struct entry_change){ 0 });
@@ -128,9 +128,9 @@ int amendments_publish(struct control *control, const struct amendments *edits, 
 	struct sending *sending = xcalloc(1, sizeof(*sending));
 
 	*sending = (struct sending){ edits, sent, argument };
-	control_publish(control, &(struct change_list){ .context = sending,
-							.count = edits->count,
-							.get = get_change,
-							.done = on_published });
+	exchanger_publish(exchanger, &(struct change_list){ .context = sending,
+							    .count = edits->count,
+							    .get = get_change,
+							    .done = on_published });
 	return 0;
 }

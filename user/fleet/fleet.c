@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Gives the sync and the control logic their timers, their Redis and their kernel maps. */
+/* Gives the sync and the exchanger their timers, their Redis and their kernel maps. */
 #include "fleet/fleet.h"
 
 #include <errno.h>
@@ -124,7 +124,8 @@ static void log_health(struct fleet *fleet, const char *problem)
 {
 	const struct hg_fleet *in_xdp = &fleet->dataplane->globals->fleet;
 	const bool outage = problem && sync_state_worst(in_xdp) == HG_FLEET_OUTAGE;
-	const bool in_sync = !problem && (fleet->in_sync || !control_health(fleet->control).unread);
+	const bool in_sync =
+		!problem && (fleet->in_sync || !exchanger_health(fleet->exchanger).unread);
 
 	if (in_sync && !fleet->in_sync)
 		log_info("fleet: in sync as %s", fleet->config.host);
@@ -176,14 +177,14 @@ static uint64_t read_clock(void *fleet, clockid_t clock)
 	return clock_ns(clock);
 }
 
-static void wake_control(void *fleet, uint64_t delay_ns)
+static void wake_exchanger(void *fleet, uint64_t delay_ns)
 {
-	timer_set(((struct fleet *)fleet)->control_timer, delay_ns);
+	timer_set(((struct fleet *)fleet)->exchanger_timer, delay_ns);
 }
 
-static void on_control_timer(evutil_socket_t fd, short what, void *fleet)
+static void on_exchanger_timer(evutil_socket_t fd, short what, void *fleet)
 {
-	control_run(((struct fleet *)fleet)->control);
+	exchanger_run(((struct fleet *)fleet)->exchanger);
 }
 
 static void apply_entries(void *context, struct entry *entries, size_t count, int64_t now_ms,
@@ -239,20 +240,20 @@ void fleet_start(struct fleet *fleet, const struct fleet_receiver *receiver, con
 
 	const struct sync_io io = { fleet, run_quota_ops, fleet_describe, send_reports,
 				    shards_of_master };
-	const struct control_hooks hooks = { fleet,	      read_clock,    wake_control,
-					     digest_of_rules, apply_entries, on_heard };
+	const struct exchanger_hooks hooks = { fleet,		read_clock,    wake_exchanger,
+					       digest_of_rules, apply_entries, on_heard };
 
 	fleet->receiver = *receiver;
 	fleet->state_dir = state_dir;
 	fleet->mirror = mirror_open(path, fleet->config.namespace);
 	fleet->sync =
 		sync_new(&fleet->config, &io, in_xdp, (uint64_t)arc4random() << 16, monotonic_ns());
-	fleet->control_timer = evtimer_new(fleet->events, on_control_timer, fleet);
-	fleet->control = control_start(fleet->redis, fleet->mirror, &fleet->config, &hooks);
+	fleet->exchanger_timer = evtimer_new(fleet->events, on_exchanger_timer, fleet);
+	fleet->exchanger = exchanger_start(fleet->redis, fleet->mirror, &fleet->config, &hooks);
 	fleet->questions =
-		questions_new(fleet->events, fleet->redis, fleet->control, &fleet->config);
+		questions_new(fleet->events, fleet->redis, fleet->exchanger, &fleet->config);
 	fleet->shared_bans = shared_bans_new(&(struct shared_bans_options){
-		fleet->events, fleet->dataplane, fleet->rules, receiver->bans, fleet->control,
+		fleet->events, fleet->dataplane, fleet->rules, receiver->bans, fleet->exchanger,
 		fleet->config.host });
 	fleet->receiver.shared_bans = fleet->shared_bans;
 	fleet_resume_publishing(fleet);
@@ -273,10 +274,10 @@ void fleet_close(struct fleet *fleet)
 	if (fleet->sync) {
 		event_free(fleet->new_sources);
 		event_free(fleet->round_timer);
-		control_free(fleet->control);
+		exchanger_free(fleet->exchanger);
 		questions_free(fleet->questions);
 		shared_bans_free(fleet->shared_bans);
-		event_free(fleet->control_timer);
+		event_free(fleet->exchanger_timer);
 		sync_free(fleet->sync);
 		mirror_close(fleet->mirror);
 	}

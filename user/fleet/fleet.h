@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * This host's membership of a fleet. fleet/sync shares the limits, and fleet/control shares bans,
+ * This host's membership of a fleet. fleet/sync shares the limits, and fleet/entries shares bans,
  * trust and settings. Neither does its own I/O: this module connects them to the event loop, Redis
  * and the kernel.
  */
@@ -9,7 +9,7 @@
 #include "control/api/api.h"
 #include "control/bans/bans.h"
 #include "dataplane/maps/quotas.h"
-#include "fleet/entries/control.h"
+#include "fleet/entries/exchanger.h"
 #include "fleet/questions.h"
 #include "fleet/receive.h"
 #include "fleet/shared_bans.h"
@@ -26,12 +26,12 @@ struct fleet {
 	struct quotas *quotas;
 	struct redis *redis;
 	struct mirror *mirror;
-	struct control *control;
+	struct exchanger *exchanger;
 	struct sync *sync;
 	struct questions *questions;
 	struct shared_bans *shared_bans;
 	struct event *new_sources; /* fires when XDP has queued new-source events */
-	struct event *round_timer, *control_timer;
+	struct event *round_timer, *exchanger_timer;
 
 	struct text digest; /* of the rules in force; hosts compare it to see whether they agree */
 	char bucket_name[HG_NAME_SIZE + 80]; /* fleet_describe() returns its name in here */

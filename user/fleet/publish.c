@@ -80,8 +80,8 @@ static void publish_ban_trust(struct fleet *fleet, struct bans_command *command)
 	const bool needs_journal = !command->journal && command->order.count > CONTROL_BATCH;
 
 	command->state_dir = fleet->state_dir;
-	control_publish(
-		fleet->control,
+	exchanger_publish(
+		fleet->exchanger,
 		&(struct change_list){ .context = command,
 				       .count = count_changes(command),
 				       .get = get_ban_trust_change,
@@ -111,7 +111,7 @@ void fleet_resume_publishing(struct fleet *fleet)
 static void find_bans_of(struct fleet *fleet, const char *owner, struct prefixes *out)
 {
 	CLEANUP(free) struct entry *rows = xcalloc(CONTROL_BATCH, sizeof(*rows));
-	const int64_t now_ms = control_now_ms(fleet->control);
+	const int64_t now_ms = exchanger_now_ms(fleet->exchanger);
 	char after[ENTRY_NAME_SIZE] = "ban ";
 	struct ban_name name;
 

@@ -32,7 +32,7 @@ struct inquiry {
 struct questions {
 	struct event_base *events;
 	struct redis *redis;
-	struct control *control;
+	struct exchanger *exchanger;
 	const struct fleet_config *config;
 	question_handler *listener;
 	void *context;
@@ -164,10 +164,10 @@ int questions_ask(struct questions *questions, const char *question, uint64_t ta
 	snprintf(inquiry->entry.name, sizeof(inquiry->entry.name), NAME_PREFIX "%s", inquiry->id.s);
 	memcpy(inquiry->entry.text, question, strlen(question));
 	LIST_INSERT_HEAD(&questions->inquiries, inquiry, list);
-	control_publish(questions->control, &(struct change_list){ .context = inquiry,
-								   .count = 1,
-								   .get = get_entry,
-								   .done = on_published });
+	exchanger_publish(questions->exchanger, &(struct change_list){ .context = inquiry,
+								       .count = 1,
+								       .get = get_entry,
+								       .done = on_published });
 	return 0;
 }
 
@@ -196,12 +196,12 @@ void questions_hear(const struct questions *questions, const struct entry *entri
 }
 
 struct questions *questions_new(struct event_base *events, struct redis *redis,
-				struct control *control, const struct fleet_config *config)
+				struct exchanger *exchanger, const struct fleet_config *config)
 {
 	struct questions *questions = xcalloc(1, sizeof(*questions));
 
 	*questions = (struct questions){
-		.events = events, .redis = redis, .control = control, .config = config
+		.events = events, .redis = redis, .exchanger = exchanger, .config = config
 	};
 	return questions;
 }

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Asks every host a question, for `top --fleet` and `stats --fleet`. The question is a short-lived
- * entry (control/entry.h), so hosts hear of it with their next heartbeat, and a fleet that nobody
+ * entry (fleet_entry.h), so hosts hear of it with their next heartbeat, and a fleet that nobody
  * asks pays nothing. Each host leaves its answer in Redis, where the asker collects it.
  */
 #pragma once
 
 #include <event2/event.h>
 
-#include "fleet/entries/control.h"
+#include "fleet/entries/exchanger.h"
 
 #define ANSWER_MAX_BYTES 655360 /* as in answers.lua */
 
@@ -30,9 +30,9 @@ typedef void question_handler(void *context, const char *id, const char *questio
 
 /* The arguments must outlive the result. */
 struct questions *questions_new(struct event_base *events, struct redis *redis,
-				struct control *control, const struct fleet_config *config);
+				struct exchanger *exchanger, const struct fleet_config *config);
 
-/* Fails the questions that are still open. Call redis_close() and control_free() first. */
+/* Fails the questions that are still open. Call redis_close() and exchanger_free() first. */
 void questions_free(struct questions *questions);
 
 /* A NULL @handler ends the listening. */

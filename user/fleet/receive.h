@@ -7,7 +7,7 @@
 
 #include "control/bans/bans.h"
 #include "control/rules/reconciler.h"
-#include "fleet/entries/control.h"
+#include "fleet/entries/exchanger.h"
 #include "fleet/shared_bans.h"
 
 /* The modules that entries are applied to. */
@@ -21,8 +21,8 @@ struct fleet_receiver {
 };
 
 /*
- * Implements the hook `apply` of struct control_hooks. Bans and trust are in force when it returns,
- * whereas rules and settings are only handed to the reconciler.
+ * Implements the hook `apply` of struct exchanger_hooks. Bans and trust are in force when it
+ * returns, whereas rules and settings are only handed to the reconciler.
  */
 void fleet_apply_entries(const struct fleet_receiver *receiver, struct entry *entries, size_t count,
 			 int64_t now_ms, struct error *err);

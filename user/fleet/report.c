@@ -21,12 +21,12 @@ static double seconds_since(uint64_t then_ns)
 
 static size_t unapplied_count(const struct fleet *fleet)
 {
-	return control_health(fleet->control).unapplied +
+	return exchanger_health(fleet->exchanger).unapplied +
 	       report_unapplied(fleet->receiver.reconciler);
 }
 
 /* Each of the first few gets its own cause. A full table could leave a million to list. */
-static void report_unapplied_bans(const struct control_health *health, struct status *status)
+static void report_unapplied_bans(const struct exchanger_health *health, struct status *status)
 {
 	const struct queued_name *item = health->first_unapplied;
 	const char *cause = health->unapplied_cause;
@@ -46,9 +46,9 @@ static void report_unapplied_bans(const struct control_health *health, struct st
 			       left, cause);
 }
 
-static void report_control(const struct fleet *fleet, struct status *status)
+static void report_exchanger(const struct fleet *fleet, struct status *status)
 {
-	const struct control_health health = control_health(fleet->control);
+	const struct exchanger_health health = exchanger_health(fleet->exchanger);
 
 	status->fleet->unread_entries = health.unread;
 	status->fleet->unapplied_entries = unapplied_count(fleet);
@@ -69,9 +69,9 @@ static void report_control(const struct fleet *fleet, struct status *status)
 			quoted(fleet->config.host).s);
 }
 
-static void control_metrics(const struct fleet *fleet, struct evbuffer *out)
+static void exchanger_metrics(const struct fleet *fleet, struct evbuffer *out)
 {
-	const struct control_health health = control_health(fleet->control);
+	const struct exchanger_health health = exchanger_health(fleet->exchanger);
 
 	metric_add(metric_begin(out, "fleet_unread_entries",
 				"Fleet-wide bans, trust and settings still to be read from Redis."),
@@ -95,7 +95,7 @@ void fleet_report(const struct fleet *fleet, struct status *status)
 		status_problem(status, "%s", fleet->problem.text);
 	if (mirror_problem(fleet->mirror))
 		status_problem(status, "%s", mirror_problem(fleet->mirror));
-	report_control(fleet, status);
+	report_exchanger(fleet, status);
 }
 
 void fleet_metrics(const struct fleet *fleet, const struct hg_counters *counters,
@@ -137,7 +137,7 @@ void fleet_metrics(const struct fleet *fleet, const struct hg_counters *counters
 	metric_add(metric_begin(out, "fleet_failed_calls_total",
 				"Those that failed; their usage is not sent again."),
 		   stats->failed_calls);
-	control_metrics(fleet, out);
+	exchanger_metrics(fleet, out);
 }
 
 /* A row holds a host's name, the milliseconds since its last sync, and the digest of its rules. */
@@ -194,8 +194,9 @@ static int get_fleet(struct api_call *call, struct error *err)
 
 	if (fleet_required(fleet, err))
 		return -EINVAL;
-	return control_list_hosts(fleet->control, on_hosts, call) ? fail_unreachable(fleet, err) :
-								    API_LATER;
+	return exchanger_list_hosts(fleet->exchanger, on_hosts, call) ?
+		       fail_unreachable(fleet, err) :
+		       API_LATER;
 }
 
 const struct api_route fleet_routes[] = {

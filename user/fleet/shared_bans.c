@@ -94,12 +94,12 @@ static void send_waiting(evutil_socket_t fd, short what, void *argument)
 	struct batch *batch = take_pointer(shared->waiting);
 
 	if (batch)
-		control_publish(shared->options.control,
-				&(struct change_list){ .context = batch,
-						       .count = batch->count,
-						       .get = get_change,
-						       .done = on_published,
-						       .release = free_batch });
+		exchanger_publish(shared->options.exchanger,
+				  &(struct change_list){ .context = batch,
+							 .count = batch->count,
+							 .get = get_change,
+							 .done = on_published,
+							 .release = free_batch });
 }
 
 /* These two return MAX_SHARED if there is no such slot. */

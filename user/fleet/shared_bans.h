@@ -6,7 +6,7 @@
 #pragma once
 
 #include "control/bans/bans.h"
-#include "fleet/entries/control.h"
+#include "fleet/entries/exchanger.h"
 
 struct shared_bans;
 
@@ -16,13 +16,13 @@ struct shared_bans_options {
 	struct dataplane *dataplane;
 	const struct rules_in_force *rules;
 	struct bans *bans;
-	struct control *control;
+	struct exchanger *exchanger;
 	const char *host;
 };
 
 struct shared_bans *shared_bans_new(const struct shared_bans_options *options);
 
-/* Call control_free() first. */
+/* Call exchanger_free() first. */
 void shared_bans_free(struct shared_bans *shared);
 void shared_bans_metrics(const struct shared_bans *shared, struct evbuffer *out);
 

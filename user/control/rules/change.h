@@ -14,7 +14,7 @@ enum confirm_step {
 	CONFIRM_STAYS,
 	CONFIRM_STARTS,	 /* `reload --revert-after` */
 	CONFIRM_ACCEPTS, /* `confirm` */
-	CONFIRM_REVERTS,
+	CONFIRM_REVERTS, /* the upkeep that brings the earlier file back */
 	CONFIRM_FORGETS, /* a plain `reload`, while none is pending */
 };
 
@@ -28,7 +28,7 @@ struct change {
 
 	/* The plan fills in these, and cleanup_change() frees them. */
 	char *summary;		 /* for the log */
-	struct amendments edits; /* If there are any, the change fails unless they can be stored. */
+	struct amendments edits; /* The change fails unless they can be stored. */
 	struct config *file;	 /* NULL unless it replaces the file in force */
 	struct ruleset *lists;	 /* that file's, compiled already */
 	enum confirm_step step;

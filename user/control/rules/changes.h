@@ -5,8 +5,14 @@
  *   routes.h      takes the request; commands.h turns it into amendments, and reloads.h into a file
  *   amendments.h  the one list of settings and added rules, this host's and the fleet's
  *   resolve.h     decides which of them are in force, with guard.h
- *   reconciler.h  switches XDP to the result, and does so again at each expiry and revert
+ *   reconciler.h  switches XDP to the result, by dataplane/publish.h, and again at each expiry
+ *   deadlines.h   gives XDP the times of expiry too, in case the daemon is dead by then
  *   report.h      says what became of each
+ *
+ * With `--fleet`, the amendments first go to Redis and back; see fleet/amendment_entries.h.
+ *
+ * A revert is no request. The reconciler makes it when the time in commit_confirm.h has come, from
+ * the earlier file that it has kept, and control/bans/rule_change.h lifts the undone rules' bans.
  *
  * A start reads amendments_file.h and commit_confirm.h, and first_rules.h chooses its file.
  */

@@ -72,8 +72,7 @@ void reconciler_close(struct reconciler *reconciler);
 
 void reconciler_submit(struct reconciler *reconciler, struct change *change);
 
-/* Takes a version that the fleet has sent. It is resolved before any change that is still queued.
- */
+/* Takes a version that the fleet has sent. It is resolved before any queued change. */
 void reconciler_receive(struct reconciler *reconciler, const struct amendment *amendment);
 
 /* Makes @file the one that no start may take, or with zeros none, and writes the record. */

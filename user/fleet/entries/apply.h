@@ -8,10 +8,11 @@
  * Stores entries from Redis in the mirror, and applies them. Returns why that failed for one that
  * this host has just sent, or NULL.
  */
-const char *control_take_entries(struct control *control, struct entry *entries, size_t count);
+const char *exchanger_take_entries(struct exchanger *exchanger, struct entry *entries,
+				   size_t count);
 
 /* Puts entries in force, and queues those that fail for another try. */
-void control_apply(struct control *control, struct entry *entries, size_t count);
+void exchanger_apply(struct exchanger *exchanger, struct entry *entries, size_t count);
 
 /* Tries a batch of the unapplied entries again. Returns whether any of them succeeded. */
-bool control_retry_unapplied(struct control *control);
+bool exchanger_retry_unapplied(struct exchanger *exchanger);

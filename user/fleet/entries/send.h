@@ -8,19 +8,20 @@
 #include "fleet/entries/state.h"
 
 /*
- * Fills control->outgoing. Either control_outgoing_taken() or control_outgoing_failed() must
+ * Fills exchanger->outgoing. Either exchanger_outgoing_taken() or exchanger_outgoing_failed() must
  * follow.
  */
-void control_choose_outgoing(struct control *control);
+void exchanger_choose_outgoing(struct exchanger *exchanger);
 /* @local_problem says why this host could not store or apply what it sent, or is NULL. */
-void control_outgoing_taken(struct control *control, const struct control_answer *answer,
-			    const char *local_problem);
-void control_outgoing_failed(struct control *control);
+void exchanger_outgoing_taken(struct exchanger *exchanger, const struct wire_answer *answer,
+			      const char *local_problem);
+void exchanger_outgoing_failed(struct exchanger *exchanger);
 
 /*
  * Fails the waiting commands with @problem, except those of which Redis has taken a batch within
  * the last @patience_ns.
  */
-void control_fail_publications(struct control *control, const char *problem, uint64_t patience_ns);
-void control_stop_publications(struct control *control);
-bool control_has_changes_to_send(const struct control *control);
+void exchanger_fail_publications(struct exchanger *exchanger, const char *problem,
+				 uint64_t patience_ns);
+void exchanger_stop_publications(struct exchanger *exchanger);
+bool exchanger_has_changes_to_send(const struct exchanger *exchanger);

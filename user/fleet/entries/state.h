@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* The state of exchange.c, and of send.c and apply.c, which it calls. */
+/* The state of schedule.c, and of send.c and apply.c, which it calls. */
 #pragma once
 
 #include <sys/queue.h>
 
-#include "fleet/entries/control.h"
+#include "fleet/entries/exchanger.h"
 #include "fleet/entries/name_queue.h"
 
 /* One command's changes on their way to Redis. */
@@ -39,7 +39,7 @@ struct outgoing {
 	size_t count;
 	struct publication *publication;
 	size_t change_count;  /* how many of its changes are among the entries */
-	struct refill refill; /* becomes control->refill if the exchange succeeds */
+	struct refill refill; /* becomes exchanger->refill if the exchange succeeds */
 };
 
 /* Counts events that follow each other closely. The count starts over after @ends_ns. */
@@ -48,11 +48,11 @@ struct streak {
 	uint64_t ends_ns;
 };
 
-struct control {
+struct exchanger {
 	struct redis *redis;
 	struct mirror *mirror;
 	const struct fleet_config *config;
-	struct control_hooks hooks;
+	struct exchanger_hooks hooks;
 	uint64_t instance;
 
 	bool busy; /* an exchange awaits its answer */
@@ -82,14 +82,14 @@ struct control {
 	uint64_t retry_due_ns;	      /* when the next round begins */
 };
 
-static inline uint64_t control_now_ns(const struct control *control)
+static inline uint64_t exchanger_now_ns(const struct exchanger *exchanger)
 {
-	return control->hooks.clock_ns(control->hooks.context, CLOCK_MONOTONIC);
+	return exchanger->hooks.clock_ns(exchanger->hooks.context, CLOCK_MONOTONIC);
 }
 
 /* Returns the time on the mirror's clock. */
-static inline int64_t control_mirror_ms(const struct control *control)
+static inline int64_t exchanger_mirror_ms(const struct exchanger *exchanger)
 {
-	return mirror_clock_now_ms(mirror_clock(control->mirror),
-				   (int64_t)(control_now_ns(control) / NS_PER_MS));
+	return mirror_clock_now_ms(mirror_clock(exchanger->mirror),
+				   (int64_t)(exchanger_now_ns(exchanger) / NS_PER_MS));
 }

@@ -59,8 +59,8 @@ static int call_script(struct redis *redis, const struct fleet_config *config, s
 	return redis_call(redis, &call, done, context);
 }
 
-int control_wire_send(struct redis *redis, const struct control_request *request, redis_done *done,
-		      void *context)
+int wire_send(struct redis *redis, const struct wire_request *request, redis_done *done,
+	      void *context)
 {
 	const struct log_position *position = request->position;
 	const struct text arguments[FIXED_ARGUMENTS - 1] = {
@@ -95,8 +95,8 @@ int control_wire_send(struct redis *redis, const struct control_request *request
 	return call_script(redis, request->config, words, word - words, done, context);
 }
 
-int control_wire_list_hosts(struct redis *redis, const struct fleet_config *config,
-			    redis_done *done, void *context)
+int wire_list_hosts(struct redis *redis, const struct fleet_config *config, redis_done *done,
+		    void *context)
 {
 	struct blob words[KEY_COUNT];
 
@@ -108,7 +108,7 @@ static long long field(const redisReply *reply, enum answer_field which, long lo
 	return MIN(MAX(reply->element[which]->integer, 0), most);
 }
 
-bool control_wire_read(const redisReply *reply, struct control_answer *out)
+bool wire_read(const redisReply *reply, struct wire_answer *out)
 {
 	if (reply->type != REDIS_REPLY_ARRAY || reply->elements < FIRST_ENTRY ||
 	    reply->elements > FIRST_ENTRY + 2 * (CONTROL_BATCH + CONTROL_MOST_SENT))
@@ -117,7 +117,7 @@ bool control_wire_read(const redisReply *reply, struct control_answer *out)
 		if (reply->element[i]->type !=
 		    (i > GENERATION && i < FIRST_ENTRY ? REDIS_REPLY_INTEGER : REDIS_REPLY_STRING))
 			return false;
-	*out = (struct control_answer){
+	*out = (struct wire_answer){
 		.position = { text_format("%s", reply->element[GENERATION]->str),
 			      reply->element[HEAD]->integer, reply->element[CURSOR]->integer,
 			      reply->element[BACKLOG]->integer },
@@ -168,7 +168,7 @@ static bool read_entry(const redisReply *name, const redisReply *value, int64_t 
 	return *out->name;
 }
 
-struct entry *control_wire_entries(const redisReply *reply, int64_t now_ms, size_t *count)
+struct entry *wire_entries(const redisReply *reply, int64_t now_ms, size_t *count)
 {
 	const long long total = (long long)(reply->elements - FIRST_ENTRY) / 2;
 	struct entry *entries = xcalloc(total + 1, sizeof(*entries));

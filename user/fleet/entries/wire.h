@@ -18,7 +18,7 @@ struct log_position {
 	long long backlog;	/* so are those up to this one, which are read newest first */
 };
 
-struct control_request {
+struct wire_request {
 	const struct fleet_config *config;
 	struct text digest;
 	uint64_t instance; /* tells this daemon from others with the same host name */
@@ -30,7 +30,7 @@ struct control_request {
 	int64_t now_ms;
 };
 
-struct control_answer {
+struct wire_answer {
 	struct log_position position;
 	uint64_t unread;
 	int64_t redis_us;
@@ -40,15 +40,15 @@ struct control_answer {
 };
 
 /* Both return what redis_call() does. */
-int control_wire_send(struct redis *redis, const struct control_request *request, redis_done *done,
-		      void *context);
-int control_wire_list_hosts(struct redis *redis, const struct fleet_config *config,
-			    redis_done *done, void *context);
+int wire_send(struct redis *redis, const struct wire_request *request, redis_done *done,
+	      void *context);
+int wire_list_hosts(struct redis *redis, const struct fleet_config *config, redis_done *done,
+		    void *context);
 
 /* Decodes the fixed part of @reply. Returns false if the script cannot have made it. */
-bool control_wire_read(const redisReply *reply, struct control_answer *out);
+bool wire_read(const redisReply *reply, struct wire_answer *out);
 
 /*
- * Returns the valid entries in a @reply that control_wire_read() accepted. The caller frees them.
+ * Returns the valid entries in a @reply that wire_read() accepted. The caller frees them.
  */
-struct entry *control_wire_entries(const redisReply *reply, int64_t now_ms, size_t *count);
+struct entry *wire_entries(const redisReply *reply, int64_t now_ms, size_t *count);

@@ -1,6 +1,6 @@
 -- SPDX-License-Identifier: MIT
 -- One exchange with a host: takes its heartbeat and its changes to the fleet's bans, trust and
--- settings, and returns the changes that it has not read. fleet/control/wire.c builds ARGV and
+-- settings, and returns the changes that it has not read. fleet/entries/wire.c builds ARGV and
 -- reads the answer. Without ARGV, the script only lists the hosts.
 --
 --   entries  hash: each entry's name to its record; also '.generation' and '.head'
@@ -9,7 +9,7 @@
 --   hosts    sorted set: the hosts, by their last heartbeat
 --   digests  hash: each host to the digest of its rules
 --
--- A record is a struct record (fleet/control/entry.h) followed by a text. Its times travel as
+-- A record is a struct record (fleet_entry.h) followed by a text. Its times travel as
 -- milliseconds from now, and are stored on Redis's clock, so no host's clock matters. The highest
 -- version of a name wins. A lifted entry stays as a tombstone for as long as an older version could
 -- last, so that a host which still has that version cannot bring it back.
@@ -20,7 +20,7 @@ local entries, log, expiry, hosts, digests = unpack(KEYS)
 local PAGE, LONGEST_NAME, LONGEST_RECORD, MOST_ENTRIES = 500, 200, 600, 2200000
 local HOUR = 3600000
 local KEYS_LAST, TOMBSTONES_LAST, HOST_COUNTS_FOR = 7 * 24 * HOUR, 365 * 24 * HOUR, 10000
-local RESERVED, LIFTED = '[headgate ', '[headgate lifted]' -- as in entry.h
+local RESERVED, LIFTED = '[headgate ', '[headgate lifted]' -- as in fleet_entry.h
 local FOREVER = 2 ^ 49 -- An entry that expires after this was made to last forever.
 
 local call = redis.call

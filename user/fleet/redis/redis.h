@@ -9,7 +9,7 @@
  *   dial.c         opens the socket, with TLS if the file asks for it
  *   credentials.c  loads the password and the certificates
  *   reader.c       bounds what a reply can make hiredis allocate
- *   script.c       embeds buckets.lua (for fleet/sync), control.lua (for fleet/control),
+ *   script.c       embeds buckets.lua (for fleet/sync), control.lua (for fleet/entries),
  *                  answers.lua (for fleet/questions.c), pages.lua (for observe/incidents/pager.c)
  * and check.lua (which tests the Redis user's permissions)
  */

@@ -6,7 +6,7 @@
 
 #include "abi/quota.h"
 
-/* In a cluster, the control keys have a hash tag of their own, after the sources' shards. */
+/* In a cluster, the keys of control.lua have a hash tag of their own, after the sources' shards. */
 #define CONTROL_SHARD HG_SHARDS
 
 /* Every key starts with NAMESPACE:v1:{TAG}:. A change to a stored format needs a new version. */

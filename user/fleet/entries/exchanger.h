@@ -3,14 +3,15 @@
  * Shares bans, trust and settings with the fleet, and tells Redis that this host is alive.
  *
  * Each host runs one exchange with control.lua at a time, at least every HEARTBEAT_NS. It sends
- * this host's changes, and brings back the entries (entry.h) that this host has not read. Those are
- * stored in the mirror, this host's copy of all entries, and are then put in force.
+ * this host's changes, and brings back the entries (control/bans/fleet_entry.h) that this host has
+ * not read. Those are stored in the mirror, this host's copy of all entries, and are then put in
+ * force.
  *
  * A change is acknowledged once it is in Redis, in the mirror, and in force here. Whenever Redis
  * may have lost anything, every host reads all that it has, and sends what is missing (a refill).
  * So an acknowledged change reaches every host as long as one mirror has it.
  *
- *   exchange.c      schedules the exchanges, and handles their answers
+ *   schedule.c      schedules the exchanges, and handles their answers
  *   send.c          chooses what to send, and answers the commands that wait for it
  *   apply.c         puts entries in force, and retries the bans and trust that fail
  *   wire.c          encodes the script's arguments, and decodes its answer
@@ -30,12 +31,12 @@
 #define HEARTBEAT_NS (250 * NS_PER_MS)
 #define HOST_COUNTS_FOR_MS 10000 /* as in control.lua */
 
-struct control;
+struct exchanger;
 
-struct control_hooks {
+struct exchanger_hooks {
 	void *context;
 	uint64_t (*clock_ns)(void *context, clockid_t clock);
-	/* Asks for one call of control_run() after @delay_ns, and cancels any earlier request. */
+	/* Asks for one call of exchanger_run() after @delay_ns, and cancels any earlier request. */
 	void (*wake)(void *context, uint64_t delay_ns);
 	/* Returns the digest of this host's rules, by which hosts see whether theirs differ. */
 	struct text (*digest)(void *context);
@@ -50,14 +51,15 @@ struct control_hooks {
 };
 
 /* @redis, @mirror and @config must outlive the result. */
-struct control *control_start(struct redis *redis, struct mirror *mirror,
-			      const struct fleet_config *config, const struct control_hooks *hooks);
+struct exchanger *exchanger_start(struct redis *redis, struct mirror *mirror,
+				  const struct fleet_config *config,
+				  const struct exchanger_hooks *hooks);
 
 /* Does the work that is due. Call it when the `wake` hook has asked for that. */
-void control_run(struct control *control);
+void exchanger_run(struct exchanger *exchanger);
 
-/* Fails the changes that are still waiting, and frees @control. Call redis_close() first. */
-void control_free(struct control *control);
+/* Fails the changes that are still waiting, and frees @exchanger. Call redis_close() first. */
+void exchanger_free(struct exchanger *exchanger);
 
 struct entry_change {
 	char name[ENTRY_NAME_SIZE];
@@ -97,15 +99,15 @@ struct change_list {
 };
 
 /* Returns the time on the mirror's clock. */
-int64_t control_now_ms(const struct control *control);
+int64_t exchanger_now_ms(const struct exchanger *exchanger);
 
 /*
  * Queues @changes for the next exchanges. The struct is copied, but not its context. An empty list
  * is done once this host has read what is new in Redis.
  */
-void control_publish(struct control *control, const struct change_list *changes);
+void exchanger_publish(struct exchanger *exchanger, const struct change_list *changes);
 
-struct control_health {
+struct exchanger_health {
 	uint64_t unread;  /* entries in Redis that this host has yet to read */
 	size_t unapplied; /* entries that it has read, and cannot put in force */
 	const struct queued_name *first_unapplied; /* with its own cause as its note, if any */
@@ -115,10 +117,10 @@ struct control_health {
 	bool has_namesake;  /* another running host has this one's name */
 };
 
-struct control_health control_health(const struct control *control);
+struct exchanger_health exchanger_health(const struct exchanger *exchanger);
 
 /*
  * Asks Redis for [name, milliseconds since its heartbeat, digest] of each host. Returns as
  * redis_call() does.
  */
-int control_list_hosts(struct control *control, redis_done *done, void *context);
+int exchanger_list_hosts(struct exchanger *exchanger, redis_done *done, void *context);
