@@ -126,6 +126,25 @@ def test_a_lasting_change_returns_after_a_timed_one(fleet, scope):
     assert not held(host) and not fates(host)
 
 
+@pytest.mark.parametrize("scope", [[], ["--fleet"]], ids=["host", "fleet"])
+def test_changed_means_the_same_for_each_command_and_after_a_restart(fleet, scope):
+    [host] = fleet.join(0)
+    gives = ["set", "web", "rate=7/s"], ["rule", "add", drop("a")], ["ban", A]
+    lifts = ["unset", "web"], ["rule", "remove", "a"], ["unban", A]
+
+    def changed(commands, *options):
+        return [host.json(*words, *options, *scope)["changed"] for words in commands]
+
+    for commands, options in (gives, ["--for", "forever"]), (lifts, []):
+        assert changed(commands, *options) == [True] * 3
+        assert changed(commands, *options) == [False] * 3
+        reboot(host)
+        fleet.join(0)
+        assert changed(commands, *options) == [False] * 3
+    for length in "1h", "2h":
+        assert changed(gives, "--for", length) == [True] * 3
+
+
 def test_each_entry_that_fails_has_its_own_cause_and_holds_up_no_other(fleet):
     [issuer] = fleet.join(0, rules=[UNSIZED, {**WEB, "name": "extra"}])
     [other] = fleet.join(1, rules=[WINDOW], allow=[A, "192.0.2.2"])

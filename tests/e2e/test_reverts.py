@@ -60,6 +60,17 @@ def test_the_bans_of_an_added_rule_end_with_it(headgate, link, end):
     wait_until(lambda: not held(headgate) and passing(link, A) == [A])
 
 
+def test_the_shared_bans_of_a_timed_rule_end_with_it_on_every_host(fleet):
+    host, other = fleet.join(0, 1, rules=[])
+    rule = str({**RISKY, "ban": {**RISKY["ban"], "scope": "fleet"}})
+    host.cli("rule", "add", rule, "--for", "10m")
+    offend(fleet.links[0], A, 7)
+    wait_until(lambda: passing(fleet.links[1], A) == [])
+    assert seconds_left(other)[A] <= 601
+    host.cli("rule", "add", rule, "--for", "1ms")
+    wait_until(lambda: all(passing(link, A) for link in fleet.links[:2]))
+
+
 def test_a_ban_on_one_rules_traffic_does_not_pass_to_a_new_rule_of_that_name(headgate, link):
     rule = {**RISKY, "ban": {**RISKY["ban"], "blocks": "rule"}}
     headgate.start({"rules": [rule]})
