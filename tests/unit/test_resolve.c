@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * Seeded properties of the shipped commands, merge, resolve() and amendments.json. A host here is
- * what the reconciler owns. The fleet is the highest version of each slot, as Redis keeps it.
+ * Seeded commands, reloads and hours of simulated time, through resolve() and amendments.json.
+ * tests/e2e/test_state_properties.py has the real daemon and Redis, but cannot wait that long.
  */
 #include "base/clock.h"
 #include "control/rules/amendments_file.h"
@@ -13,7 +13,6 @@
 
 #define SEEDS 25 /* $HEADGATE_SEEDS asks for more */
 #define STEPS 60
-#define HOSTS 3
 #define PICK(values) (values)[random_below(ARRAY_SIZE(values))]
 
 static const char *const files[] = {
@@ -38,15 +37,13 @@ static const char *const values[] = {
 	"\"action\": \"observe\"", "\"action\": \"drop\"",
 };
 
-static struct host {
-	struct text folder;
+struct host {
 	struct config *file, *earlier;
 	struct amendments amendments;
 	struct neighbourhood near;
 	char *in_force;
-} hosts[HOSTS];
+};
 
-static struct amendments fleet;
 static uint64_t now_ns;
 static unsigned int seed, fates_seen;
 static struct error err;
@@ -82,43 +79,17 @@ static void reconcile(struct host *host)
 
 	free(host->in_force);
 	host->in_force = settle(host, &host->amendments);
-	for (size_t i = 0; i < before.count; i++) {
-		const struct amendment *after = &host->amendments.items[i];
-
+	for_each_item(after, &host->amendments) {
 		fates_seen |= 1U << after->outcome.fate;
-		assert_true(after->has_ended || !before.items[i].has_ended);
+		assert_true(after->has_ended || !amendments_find(&before, after)->has_ended);
 		assert_true(after->outcome.fate == FATE_IN_FORCE ||
 			    after->outcome.fate >= FATE_EXPIRED || after->outcome.cause);
 	}
 }
 
-/* Gives @all the fleet's versions one by one, in any order, as a host reads them from Redis. */
-static void read_fleet(struct amendments *all, enum baseline baseline)
-{
-	const size_t first = random_below(fleet.count + 1);
-
-	for (size_t i = 0; i < fleet.count; i++) {
-		struct amendment entry = fleet.items[(first + i) % fleet.count];
-
-		entry.baseline = baseline;
-		if (!entry.has_ended && entry.expires_unix_ns <= now_ns) {
-			entry.has_ended = true;
-			entry.outcome.fate = FATE_EXPIRED;
-		}
-		amendments_merge(all, &(struct amendments){ &entry, 1 }, now_ns);
-	}
-}
-
-static void assert_same_rules(const char *what, const char *before, const char *after)
-{
-	if (strcmp(before, after) != 0)
-		fail_msg("seed %u: %s turned\n%s\ninto\n%s", seed, what, before, after);
-}
-
-/* A restart reads the file of amendments, and then all of Redis, as a refill of Redis does too. */
 static void restart(struct host *host)
 {
-	struct amendments_file file = { .state_dir = host->folder.s, .namespace = "test" };
+	struct amendments_file file = { .state_dir = "state", .namespace = "test" };
 	CLEANUP(free) char *before = take_pointer(host->in_force);
 
 	amendments_forget_ended(&host->amendments, now_ns);
@@ -133,10 +104,8 @@ static void restart(struct host *host)
 	assert_int_equal(host->amendments.count, old.count);
 	for (size_t i = 0; i < old.count; i++)
 		assert_int_equal(host->amendments.items[i].outcome.fate, old.items[i].outcome.fate);
-	assert_same_rules("a restart", before, host->in_force);
-	read_fleet(&host->amendments, BASELINE_ISSUERS);
-	reconcile(host);
-	assert_same_rules("reading Redis again", before, host->in_force);
+	if (strcmp(before, host->in_force) != 0)
+		fail_msg("seed %u: a restart turned\n%s\ninto\n%s", seed, before, host->in_force);
 }
 
 static void give_command(struct host *host, bool to_fleet)
@@ -163,39 +132,30 @@ static void give_command(struct host *host, bool to_fleet)
 
 	assert_int_equal(
 		resolve(host->file, &host->amendments, &host->near, now_ns, &present, &err), 0);
-	if (read(&(struct command_request){ body, host->file, present.base, host->earlier,
-					    &host->amendments, now_ns, &edits, warnings },
-		 &err))
-		return;
-	if (!to_fleet)
-		return amendments_merge(&host->amendments, &edits, now_ns);
-	for_each_item(edit, &edits) {
-		edit->version = (int64_t)(now_ns / NS_PER_US);
-		edit->baseline = BASELINE_OPEN;
-		amendments_put(&fleet, edit);
-	}
-	for (struct host *each = hosts; each < hosts + HOSTS; each++)
-		amendments_merge(&each->amendments, &edits, now_ns);
+	if (!read(&(struct command_request){ body, host->file, present.base, host->earlier,
+					     &host->amendments, now_ns, &edits, warnings },
+		  &err))
+		amendments_merge(&host->amendments, &edits, now_ns);
 }
 
-static void reload(struct host *host, bool on_trial)
+static void reload(struct host *host, bool awaits_confirm)
 {
 	struct config *old = host->file;
 
 	host->file = load_rules(PICK(files));
-	if (on_trial && !host->earlier)
+	if (awaits_confirm && !host->earlier)
 		host->earlier = old;
 	else
 		config_free(old);
 }
 
-static void take_step(struct host *host, bool has_own_commands)
+static void take_step(struct host *host)
 {
 	static struct neighbourhood_entry router = { .kind = OWN_ROUTER };
 
 	switch (random_below(12)) {
 	case 0 ... 5:
-		return give_command(host, !has_own_commands || random_below(2));
+		return give_command(host, random_below(2));
 	case 6 ... 7:
 		return reload(host, random_below(2));
 	case 8: /* a revert, or else `confirm` */
@@ -215,85 +175,34 @@ static void take_step(struct host *host, bool has_own_commands)
 	}
 }
 
-/* Returns whether @host says that one of the fleet's is out of force, which @other has in force. */
-static bool explains(const struct host *host, const struct host *other)
-{
-	for_each_item(theirs, &other->amendments) {
-		const struct amendment *ours = amendments_find(&host->amendments, theirs);
-
-		if (theirs->outcome.fate == FATE_IN_FORCE && ours && ours->outcome.cause &&
-		    ours->outcome.fate != FATE_SHADOWED)
-			return true;
-	}
-	return false;
-}
-
-/* Gives every host the same file, and replaces the last by one that starts only now. */
-static void compare_hosts(void)
-{
-	const char *rules = PICK(files);
-
-	cleanup_amendments(&hosts[HOSTS - 1].amendments);
-	read_fleet(&hosts[HOSTS - 1].amendments, BASELINE_ISSUERS);
-	for (struct host *host = hosts; host < hosts + HOSTS; host++) {
-		config_free(take_pointer(host->earlier));
-		config_free(host->file);
-		host->file = load_rules(rules);
-		reconcile(host);
-	}
-	for (struct host *host = hosts + 1; host < hosts + HOSTS; host++)
-		if (!explains(host, hosts) && !explains(hosts, host))
-			assert_same_rules("another host", hosts->in_force, host->in_force);
-}
-
-static void run_seeds(bool has_own_commands)
+static void what_has_ended_stays_so_and_no_restart_changes_a_fate(void **state)
 {
 	const unsigned int seeds = strtol(getenv("HEADGATE_SEEDS") ?: "0", NULL, 10) ?: SEEDS;
 
-	fates_seen = 0;
 	for (seed = 1; seed <= seeds; seed++) {
+		struct host host = { .file = load_rules(files[0]) };
+
 		now_ns = 1800000000 * NS_PER_S;
-		for (size_t i = 0; i < HOSTS; i++) {
-			hosts[i] = (struct host){ text_format("host-%zu", i),
-						  .file = load_rules(files[0]) };
-			reconcile(&hosts[i]);
-		}
+		reconcile(&host);
 		for (int step = 0; step < STEPS; step++) {
-			take_step(&PICK(hosts), has_own_commands);
+			take_step(&host);
 			now_ns += NS_PER_MS;
-			for (size_t i = 0; i < HOSTS; i++)
-				reconcile(&hosts[i]);
+			reconcile(&host);
 		}
-		if (!has_own_commands)
-			compare_hosts();
-		for (struct host *host = hosts; host < hosts + HOSTS; host++) {
-			restart(host);
-			config_free(host->file);
-			config_free(host->earlier);
-			cleanup_amendments(&host->amendments);
-			free(host->in_force);
-		}
-		cleanup_amendments(&fleet);
+		restart(&host);
+		config_free(host.file);
+		config_free(host.earlier);
+		cleanup_amendments(&host.amendments);
+		free(host.in_force);
 	}
 	/* The properties prove little unless every fate that resolve() can give has come up. */
 	assert_int_equal(fates_seen | 1U << FATE_UNRESOLVED | 1U << FATE_FAILED, (1U << FATES) - 1);
 }
 
-static void no_restart_of_a_daemon_or_of_redis_changes_a_rule_in_force(void **state)
-{
-	run_seeds(true);
-}
-
-static void hosts_with_equal_files_enforce_equal_rules_or_say_why_not(void **state)
-{
-	run_seeds(false);
-}
-
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(no_restart_of_a_daemon_or_of_redis_changes_a_rule_in_force),
-		cmocka_unit_test(hosts_with_equal_files_enforce_equal_rules_or_say_why_not),
+		cmocka_unit_test(what_has_ended_stays_so_and_no_restart_changes_a_fate),
 	};
 
 	return cmocka_run_group_tests(tests, enter_scratch, leave_scratch);
