@@ -3,9 +3,11 @@
 #include "base/files.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #include "base/memory.h"
 
@@ -31,4 +33,16 @@ int remove_tree(const char *path, struct error *err)
 	if (nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT))
 		return fail(err, errno, "cannot remove %s: %m", path);
 	return 0;
+}
+
+char *set_aside_damaged(const char *path)
+{
+	for (long long unix_s = time(NULL);; unix_s++) {
+		CLEANUP(free) char *kept = xasprintf("%s.damaged-%lld", path, unix_s);
+
+		if (!renameat2(AT_FDCWD, path, AT_FDCWD, kept, RENAME_NOREPLACE))
+			return take_pointer(kept);
+		if (errno != EEXIST)
+			return NULL;
+	}
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Creates and removes folders. */
+/* Creates and removes folders, and sets files aside. */
 #pragma once
 
 #include <sys/types.h>
@@ -11,3 +11,6 @@ int make_folders(const char *path, mode_t mode, struct error *err);
 
 /* Works like `rm -r`, but stays within one file system. */
 int remove_tree(const char *path, struct error *err);
+
+/* Renames @path to PATH.damaged-TIME. Returns that name, which the caller frees, or NULL. */
+char *set_aside_damaged(const char *path);

@@ -3,8 +3,8 @@
 
 #include <errno.h>
 #include <string.h>
-#include <time.h>
 
+#include "base/files.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "control/rules/saved_rules.h"
@@ -102,14 +102,13 @@ static json_t *read_whole(const char *state_dir, const char *name, struct error 
 static void set_aside(struct amendments_file *file, const char *path, const char *why,
 		      bool has_copy)
 {
-	CLEANUP(free) char *kept = xasprintf("%s.damaged-%lld", path, (long long)time(NULL));
+	CLEANUP(free) char *kept = set_aside_damaged(path);
 	CLEANUP(free) char *copy = xasprintf("%s/" COPY, file->state_dir);
-	const bool is_moved = !rename(path, kept);
 
-	if (is_moved && has_copy)
+	if (kept && has_copy)
 		rename(copy, path);
 	error_set(&file->problem, "%s could not be read (%s), and is kept as %s; %s", path, why,
-		  is_moved ? kept : path,
+		  kept ?: path,
 		  has_copy ? "its copy is in force, so check the disk and restart" :
 			     "this host's own settings and added rules must be given again");
 }

@@ -8,6 +8,7 @@
 #include <sys/statvfs.h>
 #include <time.h>
 
+#include "base/files.h"
 #include "base/log.h"
 #include "base/timer.h"
 #include "base/worker.h"
@@ -64,9 +65,9 @@ static struct store_file unopened(const struct store *store)
 /* Renames the damaged file, so that the next open creates a new one. Returns whether it could. */
 static bool set_aside(struct store *store)
 {
-	CLEANUP(free) char *kept = xasprintf("%s.damaged-%lld", store->path, (long long)time(NULL));
+	CLEANUP(free) char *kept = set_aside_damaged(store->path);
 
-	if (renameat2(AT_FDCWD, store->path, AT_FDCWD, kept, RENAME_NOREPLACE))
+	if (!kept)
 		return false;
 	error_set(
 		&store->damage,

@@ -2,10 +2,10 @@
 /* Combines the file with a database in memory, and recovers from a failed or damaged file. */
 #include "fleet/entries/mirror.h"
 
-#include <fcntl.h>
 #include <sys/param.h>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "fleet/entries/mirror_db.h"
@@ -46,11 +46,11 @@ static void note_failure(struct mirror *mirror, int rc)
 
 static bool set_aside(struct mirror *mirror)
 {
-	CLEANUP(free)
-	char *kept = xasprintf("%s.damaged-%lld", mirror->path, (long long)time(NULL));
-
 	mirror_db_close(&mirror->file);
-	if (renameat2(AT_FDCWD, mirror->path, AT_FDCWD, kept, RENAME_NOREPLACE))
+
+	CLEANUP(free) char *kept = set_aside_damaged(mirror->path);
+
+	if (!kept)
 		return false;
 	error_set(
 		&mirror->damage,
