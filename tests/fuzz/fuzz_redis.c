@@ -117,7 +117,9 @@ static void wake(void *unused, uint64_t delay_ns)
 
 static void get_change(void *unused, size_t index, struct entry_change *out)
 {
-	*out = (struct entry_change){ "ban prefix owner", "text", 1000, false };
+	*out = (struct entry_change){ .name = "ban prefix owner",
+				      .text = "text",
+				      .lasts_ms = 1000 };
 }
 
 static void on_published(void *answers, size_t changed, const char *problem)
