@@ -21,7 +21,7 @@ from harness.packets import tcp
 from rig import quiet_lab
 
 # The bans, the entries in `deny`, the packets in the capture and the flood's sources.
-SIZES = (20_000, 200_000)
+SIZES = (100_000, 1_000_000)
 RULES = "{deny: [{file: deny.txt}], rules: [{name: web, match: {proto: tcp}, rate: 20/s}]}"
 
 Step = tuple[str, Callable[[], object]]
