@@ -2,7 +2,7 @@
 /* Reduces the addresses of a row to one entry, or refuses it. */
 #include "config/lists/row.h"
 
-#include <ctype.h>
+#include <errno.h>
 #include <string.h>
 
 #include "config/prefix/wide_entries.h"
@@ -63,15 +63,22 @@ static bool is_pair(struct row *row, struct entry *out)
 	       entry_extend(out, entry_at(row, 1));
 }
 
-/* Returns whether the row's pair is a range because the file is a table of such rows. */
-static bool is_table_row(const struct rows *rows, const struct row *row, const struct entry *pair)
+/* "sshd: A, B" and "{ A, B }" have no columns. */
+static bool is_enumeration(struct row *row)
 {
-	/* After a word, as in "deny A B", addresses are enumerated. */
-	if (rows->column || !strchr(TABLE_SEPARATORS, row_before(row, pair->text.start)))
+	return row->record.count > 1 && slice_is_empty(gap_before(row, 1)) &&
+	       strchr(":={[", row_before(row, entry_at(row, 0)->text.start));
+}
+
+/* Returns whether the row's pair is a range because the file is a table of such rows. */
+static bool is_table_row(const struct rows *rows, struct row *row, const struct entry *pair)
+{
+	if (rows->column || is_enumeration(row))
 		return false;
-	/* The ranges of a table are narrow and apart. A comma after the first continues a list. */
+	/* A table's ranges are narrow and apart. "deny A B" and a first "A, B," are no table. */
 	return is_block(&pair->range) ||
 	       (!row->header && !range_is_wide(&pair->range) &&
+		strchr(TABLE_SEPARATORS, row_before(row, pair->text.start)) &&
 		(rows->pair_count ? !range_overlaps(&pair->range, &rows->last_pair) :
 				    row->text.end[-1] != ','));
 }
@@ -129,13 +136,6 @@ static void name_entries(const struct rows *rows, struct row *row)
 	}
 }
 
-/* "sshd: A, B" and "{ A, B }" have no columns. */
-static bool is_enumeration(struct row *row)
-{
-	return row->record.count > 1 && slice_is_empty(gap_before(row, 1)) &&
-	       strchr(":={[", row_before(row, entry_at(row, 0)->text.start));
-}
-
 /* Leaves the entries in @column. Blanks may separate, with a comma only in a remark. */
 static void keep_column(struct row *row, uint32_t column)
 {
@@ -188,11 +188,14 @@ static int doubt_several(struct rows *rows, struct row *row, struct error *err)
 static int choose_entry(struct rows *rows, struct row *row, struct error *err)
 {
 	struct record *record = &row->record;
+	const size_t count = record->count;
 	struct entry pair;
 
-	/* Beside a range that the header names, other addresses only describe it. */
-	for (size_t i = 0; i < record->count; i++)
-		if (record->entries[i].role == ROLE_FIRST && !entry_at(row, i)->is_lone) {
+	if (record_doubt(rows->reading, record_join(record), &entry_at(row, 0)->range, err))
+		return -EINVAL;
+	/* Beside a range that the header has joined, other addresses only describe it. */
+	for (size_t i = 0; record->count < count && i < record->count; i++)
+		if (record->entries[i].role == ROLE_FIRST) {
 			record->entries[0] = record->entries[i];
 			record->count = 1;
 		}
@@ -240,9 +243,8 @@ int rows_add(struct rows *rows, struct row *row, struct error *err)
 	}
 	row_read_label(row, strlen(rows->reading->options->prefix ?: ""), &label);
 
-	int rc = record_doubt(rows->reading, record_join(record), &entry->range, err);
+	const int rc = choose_entry(rows, row, err) ?: row_check_label(rows, row, &label, err);
 
-	rc = rc ?: choose_entry(rows, row, err) ?: row_check_label(rows, row, &label, err);
 	return rc ?: reading_add(rows->reading, entry->range, row->line, err);
 }
 
