@@ -141,8 +141,7 @@ class World:
         self.redis = self.fleet.redis = Redis(self.fleet.client, REDIS_ADDRESS)
         self.hosts = [Host(self.fleet, number) for number in range(2)]
         self.fleet_share = self.random.choice([0.5, 0.8, 1])
-        self.last_command_s, self.ledger = 0, Ledger("fleet")
-        self.redis_may_lack_changes = False
+        self.ledger, self.redis_may_lack_changes = Ledger("fleet"), False
 
     def choose_command(self):
         """Returns its words, and what it puts into the layers of each target."""
@@ -225,7 +224,7 @@ class World:
         host.cli("reload", "--lists")
 
     def let_time_pass(self, _=None):
-        time.sleep(max(0, self.last_command_s + SHORT_S - time.monotonic()))
+        time.sleep(SHORT_S + 0.05)
 
     def end_daemon(self, host):
         host.end(self.random.choice(ENDS))
@@ -264,26 +263,18 @@ class World:
             step(self.random.choice(running))
         else:
             self.start_daemons()
-        if step != self.let_time_pass:
-            self.last_command_s = time.monotonic()
 
-    def settle(self):
+    def settle(self, after_commands=False):
         """Starts what is down, and waits until nothing is on its way or about to end."""
-        def is_calm(host):
-            status = host.status()
-            entries = [*status["changes"], *status.get("added_rules", []),
-                       *host.headgate.json("list", "bans")["bans"]]
-            left = [status.get("revert_in_seconds"), *(each["seconds_left"] for each in entries)]
-            return all(seconds is None or seconds > 60 for seconds in left)
-
         self.start_daemons()
-        self.let_time_pass()
         # Each exchange with Redis may show a loss, which the next ones mend and pass on.
         for host in self.hosts * 3:
             wait_until(lambda: not host.headgate.cli("untrust", "192.0.2.99", "--fleet",
                                                      status=None).returncode, "an exchange")
+        # A host times a change from when it has read it, which all have by now.
+        if after_commands:
+            self.let_time_pass()
         for host in self.hosts:
-            wait_until(lambda: is_calm(host), "the short changes to end")
             # It is refused, and so resolves nothing, but only after all that was due.
             host.headgate.cli("unset", "no-such-rule", status=1)
         print("-- settled")
@@ -312,11 +303,11 @@ class World:
                 [rule for name, rule in second.items() if name not in explained])
 
     def run(self, rounds, steps):
-        self.settle()
+        self.start_daemons()
         for _ in range(rounds):
             for _ in range(steps):
                 self.take_step()
-            before = self.settle()
+            before = self.settle(after_commands=True)
             self.check_that_hosts_agree(before)
             host = self.random.choice(self.hosts)
             for upset in self.random.choice([
