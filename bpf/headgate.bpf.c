@@ -16,10 +16,10 @@ HG_INLINE void begin_packet(struct cpu_state *cpu)
 	cpu->packet.policy = READ_ONCE(policies.active);
 	cpu->args.now_ns = 0;
 	if (unlikely(cpu->tick != tick)) {
-		renew_attempts(cpu, tick - cpu->tick);
 		cpu->tick = tick;
 		cpu->strays = 0;
 		advance_coarse_clock();
+		renew_attempts(cpu);
 	}
 	in_memory(cpu);
 }

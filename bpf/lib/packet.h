@@ -53,10 +53,12 @@ struct decision {
 
 /* Why a packet may take its source beyond the limit. The source repays that as usual. */
 enum overdraft {
-	OVERDRAFT_NONE,
-	OVERDRAFT_OF_DATAGRAM, /* It is the rest of a datagram that was admitted. */
-	OVERDRAFT_OF_RETRY,    /* It is a retransmission; see limit/retransmission.h. */
-	OVERDRAFT_OF_CROWD,    /* So too, and a whole burst of first attempts may have been shed. */
+	OVERDRAFT_OF_DATAGRAM = 1 << 0, /* It is the rest of a datagram that was admitted. */
+
+	/* These add up; see limit/retransmission.h. */
+	OVERDRAFT_OF_RETRY = 1 << 1, /* It repeats an attempt that a rule has refused. */
+	OVERDRAFT_OF_CROWD =
+		1 << 2, /* A whole burst of its source's attempts may have been shed. */
 };
 
 /*
@@ -74,7 +76,7 @@ struct charge_args {
 	__u8 address_kind;
 	__u8 may_ban;	/* A refusal counts towards the rule's `ban`. */
 	__u8 must_ban;	/* This refusal was the last that `ban` allows; see ban_if_due(). */
-	__u8 overdraft; /* enum overdraft */
+	__u8 overdraft; /* enum overdraft bits */
 };
 
 HG_INLINE const struct hg_policy *policy_at(__u32 index)

@@ -186,7 +186,8 @@ struct cpu_state {
 	struct decision decision; /* of the rules so far */
 	__u64 tick;		  /* of the current packet */
 	__u32 strays;		  /* in @tick; see survey.h */
-	__u32 refused_attempts;	  /* in @tick; see limit/retransmission.h */
+	__u32 attempt_period;	  /* See limit/retransmission.h. */
+	__u32 attempt_load;	  /* its refused attempts, times the number of CPUs */
 	__u8 wariness; /* For so many more packets, survey() fetches all that may be read. */
 	__u8 last_met_protect; /* The last packet was left to `protect`. */
 	struct lease leases[LEASES];

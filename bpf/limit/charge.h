@@ -63,11 +63,13 @@ HG_INLINE __u64 overdraft_tokens(const struct charge_args *args, const struct hg
 HG_INLINE __u64 overdraft_units(const struct charge_args *args, const struct hg_rule *rule,
 				const struct hg_tier *tier)
 {
-	if (args->overdraft == OVERDRAFT_OF_CROWD)
-		return tier->capacity;
-	if (args->overdraft == OVERDRAFT_OF_RETRY)
-		return hg_max(tier->capacity / RETRY_LOAN_DIVISOR, args->cost);
-	return overdraft_tokens(args, rule) << (rule->token_shift & 63);
+	if (likely(args->overdraft <= OVERDRAFT_OF_DATAGRAM))
+		return overdraft_tokens(args, rule) << (rule->token_shift & 63);
+
+	const __u64 for_retry = hg_max(tier->capacity / RETRY_LOAN_DIVISOR, args->cost);
+
+	return (args->overdraft & OVERDRAFT_OF_RETRY ? for_retry : 0) +
+	       (args->overdraft & OVERDRAFT_OF_CROWD ? tier->capacity : 0);
 }
 
 HG_INLINE union hg_address source_under(const struct hg_rule *rule,

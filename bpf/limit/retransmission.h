@@ -9,8 +9,12 @@
 #include "connection/seen.h"
 #include "limit/bucket.h"
 
-/* A CPU records at most 100,000 refused attempts a second, so a large flood stays cheap. */
-#define REFUSED_ATTEMPT_NS 10000
+/*
+ * The CPUs together record at most 200,000 refused attempts a second, in equal shares. So a large
+ * flood from one source stays cheap, and cannot fill the rings.
+ */
+#define ATTEMPT_PERIOD_SHIFT 26
+#define MOST_ATTEMPTS_PER_PERIOD ((1U << ATTEMPT_PERIOD_SHIFT) / 5000)
 
 /* Until then, a first attempt that was shed may still be retransmitted. */
 __u32 shedding_until_s SEC(".data.clock") = 0;
@@ -42,24 +46,28 @@ HG_INLINE void note_shedding(const struct packet *packet, enum hg_reason reason)
 		shedding_until_s = until_s;
 }
 
-HG_INLINE __u32 most_attempts_per_tick(void)
+/* Call this when a tick begins. After a period with far too many attempts, none is recorded. */
+HG_INLINE void renew_attempts(struct cpu_state *cpu)
 {
-	return constants.tick_ns / REFUSED_ATTEMPT_NS;
-}
+	const __u32 period = coarse_time_ns() >> ATTEMPT_PERIOD_SHIFT;
 
-/* Call this when a tick begins. After a tick with far too many attempts, none is recorded. */
-HG_INLINE void renew_attempts(struct cpu_state *cpu, __u64 ticks)
-{
-	const __u32 most = most_attempts_per_tick();
+	if (cpu->attempt_period == period)
+		return;
 
-	cpu->refused_attempts = ticks == 1 && cpu->refused_attempts >= 2 * most ? most : 0;
+	const bool is_flooded = cpu->attempt_period + 1 == period &&
+				cpu->attempt_load >= 2 * MOST_ATTEMPTS_PER_PERIOD;
+
+	cpu->attempt_load = is_flooded ? MOST_ATTEMPTS_PER_PERIOD : 0;
+	cpu->attempt_period = period;
 }
 
 /* Takes a packet that the rule at @position has refused. */
 HG_INLINE bool may_borrow(struct cpu_state *cpu, __u32 position)
 {
-	return is_connection_attempt(&cpu->packet.headers) && lends(&cpu->packet, position) &&
-	       (constants.replay || unlikely(cpu->refused_attempts++ < most_attempts_per_tick())) &&
+	if (!is_connection_attempt(&cpu->packet.headers) || !lends(&cpu->packet, position))
+		return false;
+	cpu->attempt_load += constants.online_cpus;
+	return unlikely(cpu->attempt_load <= MOST_ATTEMPTS_PER_PERIOD) &&
 	       !cpu->packet.follows_first;
 }
 
@@ -72,30 +80,34 @@ struct attempt_start {
 };
 
 /*
- * Records a refused attempt. If it is a retransmission that has not borrowed from the rule at
- * @position yet, returns the key under which its loan is to be recorded, and otherwise 0. A
- * forger's random ports soon repeat, so the sequence number or connection ID must repeat too. The
- * checksum tells an attempt's packets apart.
+ * Records a refused attempt, and sets the overdraft that it may have. Returns the key under which
+ * its loan from the current rule is to be recorded, or 0 if it gets none or has had it.
+ *
+ * A forger's random ports soon repeat, so the sequence number or connection ID must repeat too. But
+ * an attempt that was shed has left only its ports. The checksum tells an attempt's packets apart.
  */
-VERIFIED_ALONE __u64 find_retransmission(struct xdp_md *ctx, const struct hg_headers *headers,
-					 __u32 position)
+VERIFIED_ALONE __u64 find_retransmission(struct xdp_md *ctx, struct cpu_state *cpu)
 {
 	struct attempt_start start;
 
-	if (!headers || bpf_xdp_load_bytes(ctx, headers->transport_offset, &start, sizeof(start)))
+	if (!cpu ||
+	    bpf_xdp_load_bytes(ctx, cpu->packet.headers.transport_offset, &start, sizeof(start)))
 		return 0;
 
+	const struct hg_headers *headers = &cpu->packet.headers;
 	const __u64 flow = key_of_incoming(headers), now_ns = coarse_time_ns();
 	const __u64 attempt =
 		note_key(0, flow,
 			 headers->protocol == IPPROTO_TCP ? start.sequence_or_checksum :
 							    start.checksum_or_connection_id);
+	const bool is_retry = sight_now(attempt) == SIGHTING_REPEAT;
+	const bool is_shedding = shedding_until_s > flow_time_s();
 
-	if (sight_now(attempt) != SIGHTING_REPEAT &&
-	    (shedding_until_s <= flow_time_s() || find_like(flow, now_ns) != SIGHTING_REPEAT))
+	if (!is_retry && !(is_shedding && find_like(flow, now_ns) == SIGHTING_REPEAT))
 		return 0;
+	cpu->args.overdraft = is_retry * OVERDRAFT_OF_RETRY | is_shedding * OVERDRAFT_OF_CROWD;
 
-	const __u64 loan = note_key(position, attempt,
+	const __u64 loan = note_key(cpu->args.position, attempt,
 				    start.sequence_or_checksum ^ start.checksum_or_connection_id);
 
 	return find_like(loan, now_ns) == SIGHTING_FIRST ? loan : 0;
@@ -107,7 +119,7 @@ VERIFIED_ALONE int lend(struct xdp_md *ctx, struct cpu_state *cpu, struct hg_cou
 	if (!cpu || !counters)
 		return LIMITED;
 
-	const __u64 loan = find_retransmission(ctx, &cpu->packet.headers, cpu->args.position);
+	const __u64 loan = find_retransmission(ctx, cpu);
 
 	if (!loan)
 		return LIMITED;
@@ -117,8 +129,6 @@ VERIFIED_ALONE int lend(struct xdp_md *ctx, struct cpu_state *cpu, struct hg_cou
 
 	set_cost(args, rule, tier_at(rule, args->tier));
 	args->may_ban = false;
-	args->overdraft =
-		shedding_until_s > flow_time_s() ? OVERDRAFT_OF_CROWD : OVERDRAFT_OF_RETRY;
 	if (follow_bucket(args, counters, TRY_LRU, 0) == LIMITED)
 		return LIMITED;
 	sight_now(loan);

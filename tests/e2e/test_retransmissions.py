@@ -65,11 +65,24 @@ def test_one_frame_that_is_sent_again_and_again_borrows_once(replay, build):
     assert sum(passes(replay, PROTECTED, trace)) == 64 + 59
 
 
+def strangers(seconds):
+    """The first frame is an answer, which shows that the port is open."""
+    return [(0, tcp(EDGE[4], 1000, SYN | ACK, source_port=443, to="10.0.0.0", acknowledged=1)),
+            *((n / 1000, syn(f"10.0.{n >> 8}.{n & 255}", 1000, n)) for n in range(seconds * 1000))]
+
+
+@pytest.mark.parametrize("shedder", SHEDDERS)
+def test_a_forger_takes_no_loan_from_his_victim_in_a_flood_of_strangers(replay, shedder):
+    first = [(3.5102 + n / 5, syn(SOURCE[4], 40000 + n, n)) for n in range(20)]
+    again = [(at_s + 1, frame) for at_s, frame in first]
+    passed = passes(replay, SHEDDERS[shedder],
+                    first + again + forged(syn, SOURCE[4], 9) + strangers(9))
+    assert not any(passed[:20]) and all(passed[20:40])
+
+
 @pytest.mark.parametrize("shedder", SHEDDERS)
 def test_a_crowd_at_its_limit_needs_one_retransmission_in_a_flood(replay, shedder):
-    flood = [(n / 1000, syn(f"10.0.{n // 250}.{n % 250}", 1000, n)) for n in range(8000)]
-    # An answer shows that the port is open.
-    flood += [(0, tcp(EDGE[4], 1000, SYN | ACK, source_port=443, to="10.0.0.0", acknowledged=1))]
+    flood = strangers(8)
     times = [2.0005] * 64 + [2.0005 + n / 20 for n in range(1, 80)]
     first = [(at_s, syn(SOURCE[4], 40000 + n, n)) for n, at_s in enumerate(times)]
     # Who must retransmit depends on earlier retransmissions, so this repeats until it settles.

@@ -4,7 +4,6 @@
 import collections
 import dataclasses
 import functools
-from fractions import Fraction
 from ipaddress import ip_address, ip_network
 
 from .algorithms import ALGORITHMS, Limit, duration
@@ -154,12 +153,6 @@ class Rule:
         return (self.keys.get("algorithm", "token-bucket") == "token-bucket" and
                 "always" not in self.keys and not is_shared and not Limit(self.keys).in_bytes)
 
-    def lend(self, packet, is_shedding):
-        """Returns whether a retransmission that charge() has refused is admitted."""
-        burst = self.limit(packet).burst
-        return self.states[self.bucket(packet)].take(
-            1, burst if is_shedding else max(Fraction(burst, 16), 1))
-
     def charge(self, packet, now, follows_first):
         """Returns whether the packet is admitted.
 
@@ -244,12 +237,13 @@ class Reference:
                 packet.attempt is not None and self.retransmissions.is_undecided(packet, now))
 
     def _borrows(self, rule, packet):
-        retransmissions = self.retransmissions
-        if (packet.attempt is None or rule.name not in self.lenders or
-                not retransmissions.may_borrow(rule.name, packet, self.now) or
-                not rule.lend(packet, retransmissions.is_shedding(self.now))):
+        if packet.attempt is None or rule.name not in self.lenders:
             return False
-        retransmissions.borrow(rule.name, packet, self.now)
+        overdraft = self.retransmissions.overdraft(rule.name, packet, self.now,
+                                                   rule.limit(packet).burst)
+        if not rule.states[rule.bucket(packet)].take(1, overdraft):
+            return False
+        self.retransmissions.borrow(rule.name, packet, self.now)
         return True
 
     def _with_nat64(self, packet):

@@ -62,9 +62,6 @@ class Retransmissions:
     def __init__(self, seen):
         self.seen, self.refused, self.loans, self.last_shed = seen, {}, {}, 0
 
-    def is_shedding(self, now):
-        return now - self.last_shed < SHEDDING_LASTS_S
-
     def _loans(self, packet):
         """When the packet last borrowed, by rule."""
         return self.loans.setdefault((_like(packet), packet.attempt, packet.contents), {})
@@ -75,14 +72,16 @@ class Retransmissions:
         return (any(_is_borderline(now - time) for time in times) or
                 abs(now - self.last_shed - SHEDDING_LASTS_S) < 0.6)
 
-    def may_borrow(self, rule, packet, now):
+    def overdraft(self, rule, packet, now, burst):
         key = _like(packet), packet.attempt
         refused_s = now - self.refused.get(key, 0)
         if refused_s > FIRST_LASTS_S:
             self.refused[key] = now
-        follows_shed = self.is_shedding(now) and _is_repeat(self.seen.age(packet, now))
-        return ((_is_repeat(refused_s) or follows_shed) and
-                now - self._loans(packet).get(rule, 0) > FIRST_LASTS_S)
+        is_retry, is_shedding = _is_repeat(refused_s), now - self.last_shed < SHEDDING_LASTS_S
+        if (not (is_retry or is_shedding and _is_repeat(self.seen.age(packet, now))) or
+                now - self._loans(packet).get(rule, 0) <= FIRST_LASTS_S):
+            return 0
+        return is_retry * max(Fraction(burst, 16), 1) + is_shedding * burst
 
     def borrow(self, rule, packet, now):
         self._loans(packet)[rule] = now
