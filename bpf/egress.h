@@ -152,16 +152,15 @@ VERIFIED_ALONE int follow_datagram(struct __sk_buff *skb, const struct hg_header
 	const __u64 flow = key_of_outgoing(headers);
 	const int state = find_connection(flow);
 
-	if (state >= HG_FLOW_TALKING)
-		return keep_connection(flow, state);
-	if (!is_reply(headers, flow)) {
+	if (state < HG_FLOW_TALKING && !is_reply(headers, flow)) {
 		note(NOTE_REQUEST, flow, 0);
 		expect_fragments(&headers->destination, &headers->source, headers);
 		return 0;
 	}
+	acquit_port(headers->port);
+	if (state >= HG_FLOW_TALKING)
+		return keep_connection(flow, state);
 	note_open_service(HG_BUDGET_UDP + headers->source_port);
-	if (state == NO_CONNECTION)
-		acquit_port(headers->port);
 	if (may_be_a_client(headers, flow))
 		keep_connection(flow, state == NO_CONNECTION ? HG_FLOW_ANSWERED : state);
 	return follow_quic(skb, payload_offset(headers), flow);

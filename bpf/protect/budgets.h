@@ -2,6 +2,7 @@
 /* Charges an unproven packet to the budgets of `protect`. */
 #pragma once
 
+#include "connection/seen.h"
 #include "lib/pace.h"
 #include "protect/watch.h"
 
@@ -66,13 +67,9 @@ HG_INLINE __u64 idle_cost_of(struct hg_protect *state, __u32 idle_id, __u64 cost
 }
 
 /* A packet costs @cost_ns, which is one second over the floor. */
-HG_INLINE enum charged charge_budget(__u32 budget_id, __u64 cost_ns, __u64 now_ns)
+HG_INLINE enum charged charge_budget(struct hg_protect *state, __u32 budget_id, __u64 cost_ns,
+				     __u64 now_ns)
 {
-	struct hg_protect *state = protect_state();
-
-	if (!state)
-		return CHARGED;
-
 	struct hg_budget *budget = budget_at(state, budget_id);
 	__u64 owed_ns = debt_ns(&budget->full_ns, now_ns);
 
@@ -115,26 +112,34 @@ VERIFIED_ALONE int charge_later_fragment(__u32 service, __u64 cost_ns)
 	return 0;
 }
 
+VERIFIED_ALONE int take_second_chance(const struct packet *packet, __u64 cost_ns, __u64 now_ns)
+{
+	struct hg_protect *state = protect_state();
+
+	if (!state || !packet)
+		return true;
+
+	__u64 *source_full_ns = second_chances_of(state, &packet->headers);
+
+	if (!pace_has_room(source_full_ns, now_ns, SECOND_CHANCES_PER_SOURCE_PER_S))
+		return false;
+	pace_spend_ns(&state->budgets[HG_BUDGET_SECOND_CHANCE].full_ns, now_ns, cost_ns);
+	pace_spend(source_full_ns, now_ns, SECOND_CHANCES_PER_SOURCE_PER_S);
+	write_note(NOTE_CHARGED, packet->flow, 0, TOOK_A_SECOND_CHANCE);
+	return true;
+}
+
 /*
  * Lets a few packets of each source through although they look like junk. If the server answers
  * one, its flow is no longer taken for junk. Half of the budget is kept for a flow's first repeat.
  */
-VERIFIED_ALONE int gets_second_chance(const struct hg_headers *headers, __u32 is_first_repeat,
-				      __u64 cost_ns, __u64 now_ns)
+HG_INLINE bool gets_second_chance(struct hg_protect *state, const struct packet *packet,
+				  __u64 cost_ns)
 {
-	struct hg_protect *state = protect_state();
-
-	if (!state || !headers)
-		return true;
-
-	__u64 *all_full_ns = &state->budgets[HG_BUDGET_SECOND_CHANCE].full_ns;
-	__u64 *source_full_ns = second_chances_of(state, headers);
+	const __u64 now_ns = coarse_time_ns();
 
 	cost_ns *= SECOND_CHANCES_PER_FLOOR;
-	if (debt_ns(all_full_ns, now_ns) + cost_ns > PACE_BURST_NS / (is_first_repeat ? 1 : 2) ||
-	    !pace_has_room(source_full_ns, now_ns, SECOND_CHANCES_PER_SOURCE_PER_S))
-		return false;
-	pace_spend_ns(all_full_ns, now_ns, cost_ns);
-	pace_spend(source_full_ns, now_ns, SECOND_CHANCES_PER_SOURCE_PER_S);
-	return true;
+	return debt_ns(&state->budgets[HG_BUDGET_SECOND_CHANCE].full_ns, now_ns) + cost_ns <=
+		       PACE_BURST_NS >> (packet->cache.sighting != SIGHTING_REPEAT) &&
+	       take_second_chance(packet, cost_ns, now_ns);
 }

@@ -19,6 +19,8 @@
 
 #define BRIEFLY_SERVED_LASTS_S 130
 
+#define REFUSED_ONCE (SERVED_ONCE + 1)
+
 #define NTP_BYTES 48
 #define NTP_MODE_MASK 7
 #define NTP_CLIENT 3
@@ -51,23 +53,45 @@ VERIFIED_ALONE int asks_a_time_server(struct xdp_md *ctx, const struct hg_header
 	return !first || (*first & NTP_MODE_MASK) == NTP_CLIENT;
 }
 
-HG_INLINE bool is_known_by(enum sighting sighting, const struct hg_headers *headers, __u64 now_ns)
+HG_INLINE bool is_known_by(enum sighting sighting, const struct hg_headers *headers,
+			   const struct hg_budget *service, __u64 now_ns)
 {
 	/* Only the first datagram of a flow is charged, however fast the others follow. */
 	if (sighting == SIGHTING_EARLY)
 		return headers->protocol != IPPROTO_TCP;
-	if (likely(sighting != SIGHTING_LATE))
-		return sighting > SIGHTING_EARLY;
-
-	struct hg_protect *state = protect_state();
-
 	/* Whoever expects no answer never retries, so any later datagram must do. */
-	return state && headers->protocol == IPPROTO_UDP &&
-	       !is_recent(budget_at(state, budget_id_of(headers))->answered_at, now_ns);
+	if (unlikely(sighting == SIGHTING_LATE))
+		return headers->protocol == IPPROTO_UDP && !is_recent(service->answered_at, now_ns);
+	return sighting > SIGHTING_EARLY;
+}
+
+/*
+ * A client with a short timeout, such as a health check, tries again from another port. So a
+ * refused source is marked among the visits, in a line that is at hand, and where it evicts nobody.
+ */
+HG_INLINE bool has_tried_before(__u64 visit)
+{
+	struct hg_timed_set *visits = visits_of(visit);
+	const __u64 mark = hg_timed_entry(visit, REFUSED_ONCE, 0);
+	const __u32 now_s = flow_time_s();
+
+#pragma nounroll
+	for (__u32 i = 0; visits && i < HG_TIMED_WAYS; i++) {
+		__u64 *way = &visits->ways[opaque(visit + i) % HG_TIMED_WAYS];
+		const __u64 held = READ_ONCE(*way);
+
+		if (likely(!hg_timed_until_s(held)) ||
+		    hg_timed_until_s(held) + CAME_BACK_LASTS_S < now_s) {
+			WRITE_ONCE(*way, mark);
+			return held == mark;
+		}
+	}
+	return false;
 }
 
 /* Takes a SYN, a datagram or a packet of another protocol, which has no proof. */
-HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct packet *packet, __u64 cost_ns)
+HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct hg_protect *state, struct packet *packet,
+			      __u64 cost_ns)
 {
 	if (packet->cache.sighting == SIGHTING_UNASKED)
 		packet->cache.sighting =
@@ -78,7 +102,8 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct packet *packet, __u64 c
 	const enum sighting sighting = packet->cache.sighting;
 	const __u32 service = budget_id_of(headers);
 	const __u64 now_ns = coarse_time_ns();
-	const bool is_known = is_known_by(sighting, headers, now_ns) || is_returning(packet);
+	const bool is_known = is_known_by(sighting, headers, budget_at(state, service), now_ns) ||
+			      is_returning(packet);
 
 	if ((is_known && finds_a_service(ctx, packet, now_ns)) ||
 	    (unlikely(service == HG_BUDGET_UDP + NTP_PORT) && asks_a_time_server(ctx, headers))) {
@@ -90,15 +115,12 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct packet *packet, __u64 c
 		return false;
 	}
 
-	const enum charged charged = charge_budget(service, cost_ns, now_ns);
+	const enum charged charged = charge_budget(state, service, cost_ns, now_ns);
 
-	if (charged == REFUSED) {
-		if (!is_known ||
-		    !gets_second_chance(headers, sighting == SIGHTING_REPEAT, cost_ns, now_ns))
-			return true;
-		write_note(NOTE_CHARGED, packet->flow, 0, TOOK_A_SECOND_CHANCE);
-		return false;
-	}
+	if (charged == REFUSED)
+		return !(is_known || (sighting == SIGHTING_FIRST && repeats_its_ports(headers) &&
+				      has_tried_before(packet->visit))) ||
+		       !gets_second_chance(state, packet, cost_ns);
 	packet->cache.took_token = true;
 	note_admission(headers, charged);
 	count_at(service, HG_TALLY_PASSED, now_ns);
@@ -106,20 +128,33 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct packet *packet, __u64 c
 }
 
 /* Takes a later fragment of no known datagram. */
-HG_INLINE bool sheds_orphan(const struct packet *packet, __u64 cost_ns)
+HG_INLINE bool sheds_orphan(struct hg_protect *state, const struct packet *packet, __u64 cost_ns)
 {
-	return !charge_budget(HG_BUDGET_ORPHANS, cost_ns, coarse_time_ns()) &&
+	return !charge_budget(state, HG_BUDGET_ORPHANS, cost_ns, coarse_time_ns()) &&
 	       !is_fresh(value_of_note(NOTE_FRAGMENTS, note_key(NOTE_FRAGMENTS, packet->flow, 0)),
 			 REQUEST_LASTS);
 }
 
 /* This side's own requests do not come from the ports of its services. */
-HG_INLINE bool may_answer_an_unseen_request(const struct hg_headers *headers)
+HG_INLINE bool may_answer_an_unseen_request(struct hg_protect *state,
+					    const struct hg_headers *headers)
 {
-	struct hg_protect *state = is_blind_at(headers) ? protect_state() : NULL;
-
-	return state && headers->port >= WELL_KNOWN_PORTS &&
+	return is_blind_at(headers) && headers->port >= WELL_KNOWN_PORTS &&
 	       !is_recent(budget_at(state, budget_id_of(headers))->used_at, coarse_time_ns());
+}
+
+/* A conversation ends after two silent minutes, but its client was served until then. */
+VERIFIED_ALONE int note_conversation(const struct packet *packet)
+{
+	if (!packet || state_of_connection(packet->flow) != HG_FLOW_TALKING)
+		return 0;
+
+	const struct hg_timed_set *visits = visits_of(packet->visit);
+
+	add_to_tally(budget_id_of(&packet->headers), HG_TALLY_PASSED, coarse_time_ns());
+	if (visits && hg_timed_until_s(hg_timed_get(visits, packet->visit)) < flow_time_s())
+		remember_served(&packet->headers, 0);
+	return 0;
 }
 
 /* Returns whether `protect` refuses a packet that the rules have neither refused nor exempted. */
@@ -133,20 +168,24 @@ VERIFIED_ALONE int sheds(struct xdp_md *ctx, struct packet *packet)
 	const bool is_orphan = headers->traits & HG_TRAIT_LATER_FRAGMENT;
 	const enum proof proof = proof_of(ctx, packet);
 
-	if (proof == PROOF_OF_REQUEST && is_datagram(headers) &&
-	    find_connection(key_of_incoming(headers)) == HG_FLOW_TALKING)
-		count_at(budget_id_of(headers), HG_TALLY_PASSED, coarse_time_ns());
+	if (proof == PROOF_OF_REQUEST && is_datagram(headers))
+		note_conversation(packet);
 	if (proof != PROOF_NONE || trust_of(packet) != HG_COVER_NONE)
+		return false;
+
+	struct hg_protect *state = protect_state();
+
+	if (!state)
 		return false;
 	/* The first fragment of a tunnel's packet is judged, and remembered, by its inner header.
 	 */
 	if (is_orphan)
-		return !policy->tunnel_count && sheds_orphan(packet, policy->floor_cost_ns);
+		return !policy->tunnel_count && sheds_orphan(state, packet, policy->floor_cost_ns);
 	if (may_be_connected(headers))
-		return sheds_stray(ctx, packet, policy->floor_cost_ns);
-	if (is_datagram(headers) && may_answer_an_unseen_request(headers))
+		return sheds_stray(ctx, state, packet, policy->floor_cost_ns);
+	if (is_datagram(headers) && may_answer_an_unseen_request(state, headers))
 		return false;
-	return sheds_newcomer(ctx, packet, policy->floor_cost_ns);
+	return sheds_newcomer(ctx, state, packet, policy->floor_cost_ns);
 }
 
 /* Some paths reorder fragments, so those of two hosts whose first fragments pass are no orphans. */

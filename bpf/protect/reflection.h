@@ -5,9 +5,10 @@
  */
 #pragma once
 
+#include "connection/blind.h"
 #include "connection/services.h"
 
-#define SOURCES_OF_A_REFLECTION 8
+#define SOURCES_OF_A_REFLECTION 4
 
 /* A server may take this long to answer. */
 #define ANSWER_DUE_MS 50
@@ -55,15 +56,14 @@ HG_INLINE bool is_from_a_crowded_port(struct hg_protect *state, const struct pac
 	return now_ms - slot->answered_ms > ANSWER_DUE_MS;
 }
 
-/* The egress program calls this for the first answer to a client at @port. */
-VERIFIED_ALONE int acquit_port(__u32 port)
+/* The egress program calls this for an answer to a client at @port. */
+HG_INLINE void acquit_port(__u32 port)
 {
 	struct hg_protect *state = protect_state();
 	struct hg_source_port *slot = state ? slot_of_port(state, port) : NULL;
 
 	if (slot && slot->port == port && slot->answered_ms != port_time_ms())
 		slot->answered_ms = port_time_ms();
-	return 0;
 }
 
 /*
@@ -75,7 +75,8 @@ HG_INLINE bool is_reflected(struct hg_protect *state, const struct packet *packe
 	const struct hg_headers *headers = &packet->headers;
 	const bool is_listed = is_amplifier(headers->source_port);
 
-	if (!(is_listed || answers) || state_of_connection(packet->flow) != NO_CONNECTION)
+	if (!(is_listed || (answers && !is_blind_at(headers))) ||
+	    state_of_connection(packet->flow) != NO_CONNECTION)
 		return false;
 	if (is_listed && (answers || headers->source_port < WELL_KNOWN_PORTS))
 		return true;

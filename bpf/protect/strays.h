@@ -99,7 +99,7 @@ VERIFIED_ALONE int is_taken_for_real(const struct hg_headers *headers, __u32 tra
 {
 	struct hg_protect *state = protect_state();
 
-	if (!state || !headers || is_for_this_host(state, headers) || was_turned_away(headers))
+	if (!state || !headers || was_turned_away(headers))
 		return false;
 	if (hg_timed_state(trail) == 1)
 		refund(&state->budgets[HG_BUDGET_STRAYS], REFUNDED_TOKENS, coarse_time_ns());
@@ -115,16 +115,12 @@ HG_INLINE __u32 shape_of(const struct hg_headers *headers)
 }
 
 /* A flood uses up the reserve only of its own shape, and there only that of its own ports. */
-HG_INLINE bool takes_from_reserve(const struct hg_headers *headers, __u64 cost_ns, __u64 now_ns)
+HG_INLINE bool takes_from_reserve(struct hg_protect *state, const struct hg_headers *headers,
+				  __u64 cost_ns)
 {
-	struct hg_protect *state = protect_state();
-
-	if (!state)
-		return true;
-
+	const __u64 now_ns = coarse_time_ns();
 	struct hg_reserve *reserve = &state->reserves[bounded(shape_of(headers), HG_SHAPES)];
-	__u64 *port_full_ns =
-		&reserve->port_full_ns[bounded(headers->port % HG_RESERVE_PORTS, HG_RESERVE_PORTS)];
+	__u64 *port_full_ns = &reserve->port_full_ns[opaque(headers->port) % HG_RESERVE_PORTS];
 	const __u64 owed_ns = debt_ns(&reserve->full_ns, now_ns);
 	const bool port_has_room = debt_ns(port_full_ns, now_ns) <= PACE_BURST_NS;
 
@@ -138,31 +134,36 @@ HG_INLINE bool takes_from_reserve(const struct hg_headers *headers, __u64 cost_n
 }
 
 /* A real client whose segment is refused sends it again. */
-HG_INLINE bool is_retried(struct packet *packet, enum step step, __u64 cost_ns)
+HG_INLINE bool is_retried(struct hg_protect *state, struct packet *packet, enum step step,
+			  __u64 cost_ns)
 {
 	const struct hg_headers *headers = &packet->headers;
 
 	if (step != STEP_REPEATED && !(payload_bytes(headers) && is_seen(sighting_of(packet))))
 		return false;
-	return gets_second_chance(headers, packet->cache.sighting == SIGHTING_REPEAT, cost_ns,
-				  coarse_time_ns());
+	return gets_second_chance(state, packet, cost_ns);
 }
 
-HG_INLINE bool sheds_stray(struct xdp_md *ctx, struct packet *packet, __u64 cost_ns)
+/* Only IPVS has one-way flows to the host's addresses, so there a refusal leaves no trail. */
+HG_INLINE bool sheds_stray(struct xdp_md *ctx, struct hg_protect *state, struct packet *packet,
+			   __u64 cost_ns)
 {
 	const struct hg_headers *headers = &packet->headers;
 	const bool may_be_a_guests = !globals.delivers_only_locally;
-	const bool is_followed =
+	const bool has_trail =
 		may_be_a_guests && (headers->tcp_flags & (TCP_ACK | TCP_RST)) == TCP_ACK;
+	const bool is_in_transit = has_trail && !is_for_this_host(state, headers);
 	__u32 trail = 0;
-	const enum step step = is_followed ? follow_stray(ctx, packet, &trail) : STEP_UNRELATED;
+	enum step step = is_in_transit ? follow_stray(ctx, packet, &trail) : STEP_UNRELATED;
 
 	if (!(step == STEP_ONWARD && is_taken_for_real(headers, trail)) && !is_blind_at(headers) &&
-	    !charge_budget(HG_BUDGET_STRAYS, cost_ns, coarse_time_ns()) &&
-	    !(may_be_a_guests && takes_from_reserve(headers, cost_ns, coarse_time_ns())) &&
-	    !is_retried(packet, step, cost_ns))
+	    !charge_budget(state, HG_BUDGET_STRAYS, cost_ns, coarse_time_ns()) &&
+	    !(may_be_a_guests && takes_from_reserve(state, headers, cost_ns)) &&
+	    !is_retried(state, packet, step, cost_ns))
 		return true;
-	if (is_followed && step != STEP_REPEATED)
+	if (has_trail && !is_in_transit)
+		step = follow_stray(ctx, packet, &trail);
+	if (has_trail && step != STEP_REPEATED)
 		extend_trail(packet->flow, trail);
 	return false;
 }

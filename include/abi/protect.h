@@ -7,7 +7,7 @@
 
 #include "abi/address.h"
 
-#define HG_PROTECT_VERSION 4
+#define HG_PROTECT_VERSION 5
 
 #define HG_DEFAULT_FLOOR_PER_S 5000
 #define HG_MIN_FLOOR_PER_S 10
@@ -89,7 +89,7 @@ enum hg_shape {
 	HG_SHAPES,
 };
 
-#define HG_RESERVE_PORTS 127
+#define HG_RESERVE_PORTS 128
 
 /* See bpf/protect/strays.h. */
 struct hg_reserve {

@@ -291,6 +291,35 @@ def test_the_built_in_rules_hold_a_forger_within_one_network_to_one_sources_limi
     assert sum(verdict.startswith("pass") for verdict in verdicts) <= 1000 + 2 * 200
 
 
+def test_status_says_why_it_backs_off(headgate, link):
+    headgate.start(RULES)
+    link.edge.udp_server(53)
+    per_s, capture = 10 * FLOOR, Capture()
+    queries = [udp(capture.stranger(), 53) for _ in range(30 * per_s)]
+    link.play([frame for pair in zip(queries[per_s // 2:], queries) for frame in pair],
+              2 * per_s, seconds=300)
+    wait_until(lambda: "udp/53: backed off, since" in headgate.cli("status").stdout, "the reason")
+
+
+def test_observe_shows_afterwards_what_it_would_have_refused_and_whose(headgate, link):
+    headgate.start(RULES | {"observe": "on"})
+    strays = [tcp(SOURCE[4], 443, ACK)] * 2000
+    assert link.deliver(strays) == strays
+    [row] = [row for row in headgate.stats()["reasons"] if row["reason"] == "(protect)"]
+    assert row["verdict"] == "pass" and row["packets"] > 1000
+    flood = link.flood(strays[0], rate=FLOOD_PER_S, seconds=300)
+    wait_until(lambda: "tcp/stray: under attack; would refuse" in headgate.cli("status").stdout,
+               "its line")
+    [incident] = wait_until(lambda: headgate.json("incidents")["incidents"], "an incident")
+    flood.stop()
+    wait_until(lambda: SOURCE[4] in headgate.cli("incident", incident["id"]).stdout, "the source")
+
+
+def test_it_is_on_without_a_file(headgate):
+    headgate.start(None)
+    assert headgate.json("status")["protect"]["mode"] == "on"
+
+
 def test_reload_switches_observing_on_and_off(headgate, link):
     rules = [{"name": "wall", "match": {"ports": 9}, "always": "drop"}]
     headgate.start({"observe": "on", "rules": rules})

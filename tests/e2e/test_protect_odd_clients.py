@@ -163,3 +163,34 @@ def test_quiet_one_way_senders_lose_only_their_first_datagram(replay, flood):
         for label, at_s in (("first", 1), ("later", 11), ("later", 21)):
             capture.add(at_s + number / 100, label, udp(source, 514))
     assert not capture.run(replay).refused["later"] and is_shed(capture, 22)
+
+
+@both_versions
+def test_a_client_with_a_short_timeout_gets_in_from_its_second_port(replay, version):
+    capture = flooded("syn", 4, version)
+    for number in range(20):
+        at_s, source = 1 + number / 10, capture.stranger()
+        capture.add(at_s, "first", tcp(source, source_port=capture.port()))
+        capture.connect(at_s + 0.5, "second", source)
+    assert len(capture.run(replay).refused["second"]) <= capture.passed("first") < 5
+    assert is_shed(capture, 4)
+
+
+def test_a_vpn_client_counts_as_served_for_an_hour_after_a_long_conversation(replay):
+    capture = Capture()
+    for at_s in [*range(20), *range(20, 9000, 25)]:
+        capture.add(at_s, "vpn", udp(SOURCE[4], 51820))
+        capture.add(at_s, None, udp(capture.edge, 40000, source_port=51820, to=SOURCE[4]))
+    capture.stream("flood", lambda c: udp(c.stranger(), 51820), FLOOD_PER_S, 12000, 12001)
+    capture.add(12000.505, "vpn", udp(SOURCE[4], 51820, source_port=40001))
+    assert not capture.run(replay).refused["vpn"] and is_shed(capture, 1)
+
+
+def test_clients_whose_answers_take_another_router_may_share_a_port_with_the_others(replay):
+    capture = Capture()
+    seen, *unseen = [capture.stranger() for _ in range(20)]
+    capture.stream("real", lambda c: udp(seen, 51821, source_port=51820), 50, 0, 3)
+    capture.stream(None, lambda c: udp(c.edge, 51820, source_port=51821, to=seen), 50, 0.01, 3)
+    capture.stream("real", lambda c: udp(c.rng.choice(unseen), 51821, source_port=51820),
+                   20 * FLOOR, 1, 3)
+    assert not capture.run(replay).refused

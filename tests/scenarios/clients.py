@@ -281,6 +281,22 @@ def syslog(visit):
     return earlier + log(100, 0.015)
 
 
+@client(rules="protect")
+def slow_sender(visit):
+    """A new sender has an unused port, and gets no answer. Only its first datagram may be lost."""
+    sender = visit.socket(visit.new_source(), socket.SOCK_DGRAM)
+    collector = visit.host.namespace.socket(visit.family, socket.SOCK_DGRAM)
+    port = 51821 + visit.version
+    collector.bind((visit.host.local[visit.version], port))
+    yield
+    for number in range(20):
+        sender.sendto(bytes([number]), (visit.server, port))
+        time.sleep(0.1)
+    arrived = set(itertools.takewhile(lambda datagram: datagram and datagram[0] < 19,
+                                      visit.receive([collector] * 20)))
+    return [bytes([number]) in arrived for number in range(1, 19)]
+
+
 def _start_bird(namespace, number, local, neighbour, options):
     folder = namespace.lab.folder("bird")
     (folder / "bird.conf").write_text(f"""
