@@ -150,6 +150,20 @@ struct {
 	__type(value, struct tally);
 } tallies SEC(".maps");
 
+#define OWN_TRAILS 4096
+
+/* See protect/strays.h. */
+struct own_trails {
+	__u32 of_flows[OWN_TRAILS];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct own_trails);
+} own_trails SEC(".maps");
+
 #define BATCH_PACKETS 16
 #define BATCH_QUEUED_WORDS 16
 

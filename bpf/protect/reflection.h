@@ -76,7 +76,8 @@ HG_INLINE bool is_reflected(struct hg_protect *state, const struct packet *packe
 	const bool is_listed = is_amplifier(headers->source_port);
 
 	if (!(is_listed || (answers && !is_blind_at(headers))) ||
-	    state_of_connection(packet->flow) != NO_CONNECTION)
+	    (may_be_a_connection(packet->flow) &&
+	     state_of_connection(packet->flow) != NO_CONNECTION))
 		return false;
 	if (is_listed && (answers || headers->source_port < WELL_KNOWN_PORTS))
 		return true;

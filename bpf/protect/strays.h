@@ -18,12 +18,12 @@
 #define PORTS_PER_RESERVE 4
 
 /*
- * A flow's trail is an entry among the connections that has already ended. So it is in a line that
- * the segment has read anyway, and it evicts nothing. In place of a fingerprint it has the sum of
- * the flow's key and the segment's two numbers. Its state counts the segments that have passed.
+ * A flow's trail has the sum of its key and its last segment's two numbers. Below that it counts
+ * the segments that have passed. The trails of those are shared. Refused segments leave theirs in
+ * the CPU's own memory, so a flood neither waits for a large table nor wipes out the others.
  */
-#define TRAIL_UNIT (HG_TIMED_STATE + 1)
-#define LONGEST_STEP (65536 * TRAIL_UNIT) /* A random trail is this near once in 1,024 times. */
+#define TRAIL_UNIT 8
+#define LONGEST_STEP (65536 * TRAIL_UNIT) /* A random trail is this near once in 4,096 times. */
 #define SEGMENTS_OF_A_CONNECTION 5
 
 enum step {
@@ -32,24 +32,23 @@ enum step {
 	STEP_ONWARD,
 };
 
-/* Returns NULL if the flow's set is full. */
-HG_INLINE __u64 *place_of_trail(__u64 flow)
+HG_INLINE __u32 *shared_trail(struct hg_protect *state, __u64 flow)
 {
-	struct hg_timed_set *set = set_of_connection(flow);
-	const __u32 now_s = flow_time_s();
-
-#pragma nounroll
-	for (__u32 i = 0; set && i < HG_TIMED_WAYS; i++) {
-		__u64 *way = &set->ways[opaque(flow + i) % HG_TIMED_WAYS];
-
-		if (likely(!hg_connection_lasts(READ_ONCE(*way), now_s)))
-			return way;
-	}
-	return NULL;
+	return &state->trails[opaque(flow >> 32) % HG_TRAILS];
 }
 
-/* Moves the flow's trail to this segment, and copies it to *@trail. */
-HG_INLINE enum step follow_stray(struct xdp_md *ctx, const struct packet *packet, __u32 *trail)
+HG_INLINE enum step step_from(__u32 before, __u32 trail)
+{
+	const __u32 step = trail - before / TRAIL_UNIT * TRAIL_UNIT;
+
+	if (likely(step + LONGEST_STEP > 2 * LONGEST_STEP))
+		return STEP_UNRELATED;
+	return step ? STEP_ONWARD : STEP_REPEATED;
+}
+
+/* Sets *@trail to what the segment would leave. */
+HG_INLINE enum step follow_stray(struct xdp_md *ctx, struct hg_protect *state,
+				 const struct packet *packet, __u32 *trail)
 {
 	const struct hg_headers *headers = &packet->headers;
 	const struct tcphdr *tcp = header_at(ctx, headers->transport_offset, sizeof(*tcp));
@@ -62,33 +61,38 @@ HG_INLINE enum step follow_stray(struct xdp_md *ctx, const struct packet *packet
 	*trail = (packet->flow + bpf_ntohl(numbers.own) + bpf_ntohl(numbers.acknowledged)) *
 		 TRAIL_UNIT;
 
-	__u64 *place = place_of_trail(packet->flow);
+	const __u32 shared = READ_ONCE(*shared_trail(state, packet->flow));
+	enum step step = step_from(shared, *trail);
 
-	if (!place)
-		return STEP_UNRELATED;
+	if (unlikely(step != STEP_UNRELATED)) {
+		*trail |= shared % TRAIL_UNIT;
+		return step;
+	}
 
-	const __u32 before = READ_ONCE(*place), step = *trail - (before & ~HG_TIMED_STATE);
-	const bool is_near = step + LONGEST_STEP <= 2 * LONGEST_STEP;
+	struct own_trails *trails = bpf_map_lookup_elem(&own_trails, &(__u32){ 0 });
 
-	if (unlikely(is_near))
-		*trail |= hg_timed_state(before) % SEGMENTS_OF_A_CONNECTION;
-	WRITE_ONCE(*place, *trail);
-	return !is_near ? STEP_UNRELATED : step ? STEP_ONWARD : STEP_REPEATED;
+	if (trails) {
+		__u32 *own = &trails->of_flows[opaque(packet->flow >> 32) % OWN_TRAILS];
+
+		step = step_from(*own, *trail);
+		*own = *trail;
+	}
+	return step;
 }
 
 /* Call this for a stray that passes. If the stack resets the flow, that ends it again. */
 VERIFIED_ALONE int extend_trail(__u64 flow, __u32 trail)
 {
-	struct hg_timed_set *set = set_of_connection(flow);
-	__u64 *place = place_of_trail(flow);
-	const __u32 passed = (hg_timed_state(trail) + 1) % SEGMENTS_OF_A_CONNECTION;
+	struct hg_protect *state = protect_state();
+	const __u32 passed = (trail % TRAIL_UNIT + 1) % SEGMENTS_OF_A_CONNECTION;
 
-	trail = (trail & ~HG_TIMED_STATE) | passed;
-	if (place)
-		WRITE_ONCE(*place, trail);
-	else if (set)
-		hg_timed_try_put(set, trail);
-	return passed ? 0 : keep_connection(flow, HG_FLOW_DOUBTFUL);
+	if (!state)
+		return 0;
+	WRITE_ONCE(*shared_trail(state, flow), trail / TRAIL_UNIT * TRAIL_UNIT | passed);
+	if (passed)
+		return 0;
+	mark(&state->budgets[HG_BUDGET_STRAYS].used_at, coarse_time_ns());
+	return keep_connection(flow, HG_FLOW_DOUBTFUL);
 }
 
 /*
@@ -101,7 +105,7 @@ VERIFIED_ALONE int is_taken_for_real(const struct hg_headers *headers, __u32 tra
 
 	if (!state || !headers || was_turned_away(headers))
 		return false;
-	if (hg_timed_state(trail) == 1)
+	if (trail % TRAIL_UNIT == 1)
 		refund(&state->budgets[HG_BUDGET_STRAYS], REFUNDED_TOKENS, coarse_time_ns());
 	return true;
 }
@@ -133,13 +137,20 @@ HG_INLINE bool takes_from_reserve(struct hg_protect *state, const struct hg_head
 	return true;
 }
 
-/* A real client whose segment is refused sends it again. */
+/*
+ * A real client whose segment is refused sends it again. A large flood wipes out its trail by then,
+ * so the rings are asked about data, and about SYN-ACKs where one-way connections are known.
+ */
 HG_INLINE bool is_retried(struct hg_protect *state, struct packet *packet, enum step step,
 			  __u64 cost_ns)
 {
 	const struct hg_headers *headers = &packet->headers;
+	const bool is_worth_asking =
+		payload_bytes(headers) ||
+		((headers->tcp_flags & TCP_SYN) &&
+		 is_recent(state->budgets[HG_BUDGET_STRAYS].used_at, coarse_time_ns()));
 
-	if (step != STEP_REPEATED && !(payload_bytes(headers) && is_seen(sighting_of(packet))))
+	if (!(is_worth_asking && is_seen(sighting_of(packet))) && step != STEP_REPEATED)
 		return false;
 	return gets_second_chance(state, packet, cost_ns);
 }
@@ -154,7 +165,7 @@ HG_INLINE bool sheds_stray(struct xdp_md *ctx, struct hg_protect *state, struct 
 		may_be_a_guests && (headers->tcp_flags & (TCP_ACK | TCP_RST)) == TCP_ACK;
 	const bool is_in_transit = has_trail && !is_for_this_host(state, headers);
 	__u32 trail = 0;
-	enum step step = is_in_transit ? follow_stray(ctx, packet, &trail) : STEP_UNRELATED;
+	enum step step = is_in_transit ? follow_stray(ctx, state, packet, &trail) : STEP_UNRELATED;
 
 	if (!(step == STEP_ONWARD && is_taken_for_real(headers, trail)) && !is_blind_at(headers) &&
 	    !charge_budget(state, HG_BUDGET_STRAYS, cost_ns, coarse_time_ns()) &&
@@ -162,8 +173,8 @@ HG_INLINE bool sheds_stray(struct xdp_md *ctx, struct hg_protect *state, struct 
 	    !is_retried(state, packet, step, cost_ns))
 		return true;
 	if (has_trail && !is_in_transit)
-		step = follow_stray(ctx, packet, &trail);
-	if (has_trail && step != STEP_REPEATED)
+		step = follow_stray(ctx, state, packet, &trail);
+	if (has_trail && (step != STEP_REPEATED || !(trail % TRAIL_UNIT)))
 		extend_trail(packet->flow, trail);
 	return false;
 }

@@ -104,6 +104,7 @@ struct hg_source_port {
 	__u32 renewed_ms, answered_ms;
 };
 
+#define HG_TRAILS 32768
 #define HG_SOURCE_PORT_SLOTS 256
 #define HG_WATCH_LASTS_EPOCHS 8
 #define HG_WATCHES 1024
@@ -117,6 +118,7 @@ struct hg_protect {
 	 */
 	__u64 own_addresses[HG_OWN_ADDRESS_SLOTS];
 	struct hg_reserve reserves[HG_SHAPES];
+	__u32 trails[HG_TRAILS]; /* see bpf/protect/strays.h */
 	struct hg_source_port source_ports[HG_SOURCE_PORT_SLOTS];
 	struct hg_budget budgets[HG_BUDGETS];
 };

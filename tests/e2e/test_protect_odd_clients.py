@@ -61,6 +61,18 @@ def test_a_one_way_connection_that_looks_like_the_flood_loses_only_its_first_seg
     assert set(capture.run(replay).refused["real"]) <= {2}
 
 
+def test_a_one_way_connection_needs_one_retry_in_a_flood_of_syn_acks(replay):
+    capture = Capture()
+    capture.connect(0, None, capture.stranger())
+    one_way(capture, 0, 100, 10, bytes(100), 0)
+    capture.stream("flood", lambda c: tcp(c.stranger(), c.port(), SYN | ACK), FLOOD_PER_S, 0, 5)
+    for number in range(10):
+        syn_ack = one_way(capture, 4.1 + number / 20, 100, 10, b"", 1448)
+        capture.add(1 + number / 20, "first", syn_ack)
+        capture.add(4 + number / 20, "real", syn_ack)
+    assert not capture.run(replay).refused["real"] and is_shed(capture, 5)
+
+
 def test_a_crowd_of_one_way_connections_spends_nothing(replay):
     capture = Capture()
     capture.connect(0, None, capture.stranger())
@@ -172,8 +184,8 @@ def test_a_client_with_a_short_timeout_gets_in_from_its_second_port(replay, vers
         at_s, source = 1 + number / 10, capture.stranger()
         capture.add(at_s, "first", tcp(source, source_port=capture.port()))
         capture.connect(at_s + 0.5, "second", source)
-    assert len(capture.run(replay).refused["second"]) <= capture.passed("first") < 5
-    assert is_shed(capture, 4)
+    # The flood overwrites a few marks, and a first try that passes leaves none.
+    assert len(capture.run(replay).refused["second"]) <= 2 and is_shed(capture, 4)
 
 
 def test_a_vpn_client_counts_as_served_for_an_hour_after_a_long_conversation(replay):
