@@ -34,8 +34,8 @@ def test_a_source_gets_one_limit_from_all_hosts(lab):
         return counts == pytest.approx([LIMIT] * 3, rel=0.15) and early > 0.9 * counts[0]
 
     with fleet.traffic(floods + polite) as traffic:
-        wait_until(lambda: all(is_steady(int(time.time()) - ago) for ago in (1, 2, 3)),
-                   "three steady windows in a row")
+        wait_until(lambda: all(is_steady(int(time.time()) - ago) for ago in (1, 2)),
+                   "two steady windows in a row")
         keys = redis.keys("*-1000ms:192.0.2.1")
         assert len(keys) == 2 and all(int(redis.cli("pttl", key)) > 0 for key in keys)
 

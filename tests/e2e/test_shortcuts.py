@@ -196,6 +196,7 @@ def test_a_fast_shared_budget_is_seldom_written(lab, headgate, link):
     assert headgate.rule("all")["admitted"] == 8 and len(states) <= 2
 
 
+@pytest.mark.timed
 def test_leases_neither_refuse_a_burst_nor_exceed_the_limit(lab, headgate, link):
     headgate.start(SHARED)
     program, cpus = Program(lab, link), sorted(os.sched_getaffinity(0))[:2]
