@@ -10,7 +10,6 @@
 #include "action/cookie_check.h"
 #include "connection/blind.h"
 #include "connection/quic.h"
-#include "protect/reflection.h"
 #include "protect/unreachable.h"
 
 #define FIRST_EPHEMERAL_PORT 32768
@@ -63,7 +62,7 @@ VERIFIED_ALONE int follow_segment(struct __sk_buff *skb, const struct hg_headers
 		return keep_connection(flow, is_closing ? HG_FLOW_LINGERING : HG_FLOW_OPEN);
 	}
 	if (flags & TCP_RST)
-		return state < HG_FLOW_LINGERING ? note_reset(headers) : 0;
+		return 0;
 	if (bpf_skb_load_bytes(skb, headers->transport_offset + offsetof(struct tcphdr, seq),
 			       &sequence, sizeof(sequence)))
 		return 0;
@@ -152,14 +151,13 @@ VERIFIED_ALONE int follow_datagram(struct __sk_buff *skb, const struct hg_header
 	const __u64 flow = key_of_outgoing(headers);
 	const int state = find_connection(flow);
 
-	if (state < HG_FLOW_TALKING && !is_reply(headers, flow)) {
+	if (state >= HG_FLOW_TALKING)
+		return keep_connection(flow, state);
+	if (!is_reply(headers, flow)) {
 		note(NOTE_REQUEST, flow, 0);
 		expect_fragments(&headers->destination, &headers->source, headers);
 		return 0;
 	}
-	acquit_port(headers->port);
-	if (state >= HG_FLOW_TALKING)
-		return keep_connection(flow, state);
 	note_open_service(HG_BUDGET_UDP + headers->source_port);
 	if (may_be_a_client(headers, flow))
 		keep_connection(flow, state == NO_CONNECTION ? HG_FLOW_ANSWERED : state);

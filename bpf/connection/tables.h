@@ -31,7 +31,7 @@ enum note_kind {
 
 	/* This side has sent a number that no forger can know. */
 	NOTE_CHALLENGE = HG_NOTES_OF_CHALLENGES * 16,
-	NOTE_UNREACHABLE, /* This side has turned a source away; see protect/unreachable.h. */
+	NOTE_UNREACHABLE, /* This side has told a source that a UDP port is closed. */
 
 	/* This side has sent the flow's first datagram. */
 	NOTE_REQUEST = HG_NOTES_OF_THIS_SIDE * 16,
@@ -43,6 +43,8 @@ enum note_kind {
 	NOTE_SYN_ACK_WINDOW,
 	NOTE_LAST_ANSWERED, /* The value names the last flow that was answered between two ports. */
 	NOTE_ANSWERED_SINCE,
+	NOTE_LAST_USER, /* The value names the last flow that passed from an amplifier's port. */
+	NOTE_CROWDED,
 };
 
 HG_INLINE __u64 key_of_incoming(const struct hg_headers *headers)

@@ -10,7 +10,7 @@
 /* So many repeats in a second are aimed at one port, and are not a part of a scattered flood. */
 #define ONE_WAY_REPEATS 16
 
-/* A source, or a source port, scatters if it sends to so many unused ports within 69 s. */
+/* A source scatters if it sends to so many unused ports within 69 s. */
 #define SCATTERED_PORTS 9
 
 VERIFIED_ALONE int has_udp_socket(struct xdp_md *ctx, const struct hg_headers *headers)
@@ -27,16 +27,16 @@ VERIFIED_ALONE int has_udp_socket(struct xdp_md *ctx, const struct hg_headers *h
 	return socket ? 1 : 0;
 }
 
-/* Counts @port for @sender. The note has a bit for each of 16 groups of ports. */
-HG_INLINE bool scatters(__u64 sender, __u16 port, __u64 now_ns)
+/* Counts the packet's port for its source. The note has a bit for each of 16 groups of ports. */
+HG_INLINE bool scatters(const struct packet *packet, __u64 now_ns)
 {
-	const __u64 key = note_key(NOTE_PORTS, sender, now_ns >> HG_SERVICE_TIME_SHIFT);
+	const __u64 key =
+		note_key(NOTE_PORTS, packet->source_digest, now_ns >> HG_SERVICE_TIME_SHIFT);
 	const int before = value_of_note(NOTE_PORTS, key);
-	const __u32 ports =
-		(before < 0 ? 0 : before) | 1U << (note_key(NOTE_PORTS, key, port) >> 60);
+	const __u32 ports = (before < 0 ? 0 : before) | 1U << (packet->visit >> 60);
 
 	put_note(NOTE_PORTS, key, ports);
-	return has_bits(ports, SCATTERED_PORTS);
+	return __builtin_popcount(ports) >= SCATTERED_PORTS;
 }
 
 enum listener {
@@ -47,8 +47,7 @@ enum listener {
 
 /*
  * Returns whether something listens at an unused UDP port that has never answered, as syslog does
- * not. Behind NAT or a bridge nothing tells, so there the sender is believed unless it behaves as a
- * flood does, which goes to many ports from one source, or from one port of many sources.
+ * not. Behind NAT or a bridge nothing tells, so there a sender is believed unless it scatters.
  */
 VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet *packet,
 					__u64 now_ns)
@@ -73,10 +72,7 @@ VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet 
 	if (repeats + 1 == ONE_WAY_REPEATS || debt_ns(&state->budgets[HG_BUDGET_IDLE_UDP].full_ns,
 						      now_ns) <= PACE_BURST_NS / 10 / IDLE_FLOORS)
 		return A_LISTENER;
-	if (packet->cache.sighting == SIGHTING_UNSURE ||
-	    (is_from_a_crowded_port(state, packet) &&
-	     scatters(headers->source_port, headers->port, now_ns)) ||
-	    scatters(packet->source_digest, headers->port, now_ns))
+	if (packet->cache.sighting == SIGHTING_UNSURE || scatters(packet, now_ns))
 		return NO_LISTENER;
 	return MAYBE_A_LISTENER;
 }
@@ -94,7 +90,7 @@ VERIFIED_ALONE int finds_a_service(struct xdp_md *ctx, const struct packet *pack
 
 	if (headers->protocol == IPPROTO_TCP)
 		return answers || is_blind_at(headers);
-	if (is_reflected(state, packet, answers) || was_turned_away(headers))
+	if (is_reflected(packet, answers) || was_told_unreachable(headers))
 		return false;
 
 	const enum listener listener = answers || is_recent(budget->used_at, now_ns) ?

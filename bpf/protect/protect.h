@@ -22,8 +22,10 @@
 #define REFUSED_ONCE (SERVED_ONCE + 1)
 
 #define NTP_BYTES 48
-#define NTP_MODE_MASK 7
 #define NTP_CLIENT 3
+#define NTP_LAST_VERSION 4
+#define NTP_LAST_STRATUM 16
+#define NTP_FLOORS 32
 
 /*
  * A SYN or a datagram that was served while all was calm makes its source known for an hour. At
@@ -39,18 +41,28 @@ HG_INLINE void note_admission(const struct hg_headers *headers, enum charged cha
 		remember_served(headers, CAME_BACK_LASTS_S - BRIEFLY_SERVED_LASTS_S);
 }
 
-/* An NTP client that gets no answer asks again only minutes later, so no refusal is harmless. */
-VERIFIED_ALONE int asks_a_time_server(struct xdp_md *ctx, const struct hg_headers *headers)
+/* An NTP client that gets no answer asks again only minutes later, so its requests are cheap. */
+VERIFIED_ALONE int admits_time_request(struct xdp_md *ctx, const struct hg_headers *headers,
+				       __u64 cost_ns)
 {
 	struct hg_protect *state = protect_state();
+	const __u64 now_ns = coarse_time_ns();
 
 	if (!state || !headers || payload_bytes(headers) != NTP_BYTES ||
-	    !is_recent(state->budgets[HG_BUDGET_UDP + NTP_PORT].answered_at, coarse_time_ns()))
+	    !is_recent(state->budgets[HG_BUDGET_UDP + NTP_PORT].answered_at, now_ns))
 		return false;
 
-	const __u8 *first = header_at(ctx, payload_offset(headers), sizeof(*first));
+	const __u8 *start = header_at(ctx, payload_offset(headers), 2);
 
-	return !first || (*first & NTP_MODE_MASK) == NTP_CLIENT;
+	if (start) {
+		const __u32 mode = start[0] & 7, version = start[0] >> 3 & 7, stratum = start[1];
+
+		if (mode != NTP_CLIENT || !version || version > NTP_LAST_VERSION ||
+		    stratum > NTP_LAST_STRATUM)
+			return false;
+	}
+	return charge_budget(state, HG_BUDGET_TIME_REQUESTS, cost_ns / NTP_FLOORS, now_ns) !=
+	       REFUSED;
 }
 
 HG_INLINE bool is_known_by(enum sighting sighting, const struct hg_headers *headers,
@@ -106,7 +118,8 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct hg_protect *state, stru
 			      is_returning(packet);
 
 	if ((is_known && finds_a_service(ctx, packet, now_ns)) ||
-	    (unlikely(service == HG_BUDGET_UDP + NTP_PORT) && asks_a_time_server(ctx, headers))) {
+	    (unlikely(service == HG_BUDGET_UDP + NTP_PORT) &&
+	     admits_time_request(ctx, headers, cost_ns))) {
 		if (sighting == SIGHTING_REPEAT)
 			count_at(service, HG_TALLY_RETRIED, now_ns);
 		if (sighting == SIGHTING_SERVED || sighting == SIGHTING_LATE)
@@ -185,7 +198,12 @@ VERIFIED_ALONE int sheds(struct xdp_md *ctx, struct packet *packet)
 		return sheds_stray(ctx, state, packet, policy->floor_cost_ns);
 	if (is_datagram(headers) && may_answer_an_unseen_request(state, headers))
 		return false;
-	return sheds_newcomer(ctx, state, packet, policy->floor_cost_ns);
+	if (sheds_newcomer(ctx, state, packet, policy->floor_cost_ns))
+		return true;
+	if (is_datagram(headers) && headers->source_port >= WELL_KNOWN_PORTS &&
+	    is_amplifier(headers->source_port))
+		note_user_of_port(headers->source_port, packet->flow);
+	return false;
 }
 
 /* Some paths reorder fragments, so those of two hosts whose first fragments pass are no orphans. */

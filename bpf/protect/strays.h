@@ -9,7 +9,6 @@
 #include "connection/proof.h"
 #include "connection/seen.h"
 #include "protect/budgets.h"
-#include "protect/unreachable.h"
 
 /* Each shape of stray has this part of a floor in reserve. */
 #define RESERVES_PER_FLOOR 8
@@ -18,13 +17,20 @@
 #define PORTS_PER_RESERVE 4
 
 /*
- * A flow's trail has the sum of its key and its last segment's two numbers. Below that it counts
- * the segments that have passed. The trails of those are shared. Refused segments leave theirs in
- * the CPU's own memory, so a flood neither waits for a large table nor wipes out the others.
+ * A flow's trail has a digest of its next sequence number, plus what it has acknowledged. Below
+ * that is its state. Segments that pass share their trails. Refused ones leave theirs in the CPU's
+ * own memory, so a flood neither waits for a large table nor wipes out the others.
  */
 #define TRAIL_UNIT 8
 #define LONGEST_STEP (65536 * TRAIL_UNIT) /* A random trail is this near once in 4,096 times. */
-#define SEGMENTS_OF_A_CONNECTION 5
+
+/* Up to TRAIL_CONNECTED, a state counts the segments that have passed. */
+enum trail_state {
+	TRAIL_NEW,
+	TRAIL_BELIEVED = 2, /* What goes on from here needs no token. */
+	TRAIL_CONNECTED = 5,
+	TRAIL_OPENED, /* A SYN-ACK has taken a token. That is believed too. */
+};
 
 enum step {
 	STEP_UNRELATED,
@@ -37,13 +43,19 @@ HG_INLINE __u32 *shared_trail(struct hg_protect *state, __u64 flow)
 	return &state->trails[opaque(flow >> 32) % HG_TRAILS];
 }
 
-HG_INLINE enum step step_from(__u32 before, __u32 trail)
+HG_INLINE __u32 trail_at(__u64 flow, __u32 sequence, __u32 acknowledged)
 {
-	const __u32 step = trail - before / TRAIL_UNIT * TRAIL_UNIT;
+	return (((flow + sequence) * globals.seed.multipliers[0] >> 32) + acknowledged) *
+	       TRAIL_UNIT;
+}
+
+HG_INLINE enum step step_from(__u32 before, __u32 start, const struct hg_headers *headers)
+{
+	const __u32 step = start - before / TRAIL_UNIT * TRAIL_UNIT;
 
 	if (likely(step + LONGEST_STEP > 2 * LONGEST_STEP))
 		return STEP_UNRELATED;
-	return step ? STEP_ONWARD : STEP_REPEATED;
+	return step || payload_bytes(headers) ? STEP_ONWARD : STEP_REPEATED;
 }
 
 /* Sets *@trail to what the segment would leave. */
@@ -58,11 +70,15 @@ HG_INLINE enum step follow_stray(struct xdp_md *ctx, struct hg_protect *state,
 		numbers = (struct sequence_numbers){ tcp->seq, tcp->ack_seq };
 	else if (!load_numbers(ctx, headers, &numbers))
 		return STEP_UNRELATED;
-	*trail = (packet->flow + bpf_ntohl(numbers.own) + bpf_ntohl(numbers.acknowledged)) *
-		 TRAIL_UNIT;
+
+	const __u32 sequence = bpf_ntohl(numbers.own) + !!(headers->tcp_flags & TCP_SYN);
+	const __u32 acknowledged = bpf_ntohl(numbers.acknowledged);
+	const __u32 start = trail_at(packet->flow, sequence, acknowledged);
+
+	*trail = trail_at(packet->flow, sequence + payload_bytes(headers), acknowledged);
 
 	const __u32 shared = READ_ONCE(*shared_trail(state, packet->flow));
-	enum step step = step_from(shared, *trail);
+	enum step step = step_from(shared, start, headers);
 
 	if (unlikely(step != STEP_UNRELATED)) {
 		*trail |= shared % TRAIL_UNIT;
@@ -74,40 +90,41 @@ HG_INLINE enum step follow_stray(struct xdp_md *ctx, struct hg_protect *state,
 	if (trails) {
 		__u32 *own = &trails->of_flows[opaque(packet->flow >> 32) % OWN_TRAILS];
 
-		step = step_from(*own, *trail);
+		step = step_from(*own, start, headers);
 		*own = *trail;
 	}
 	return step;
 }
 
-/* Call this for a stray that passes. If the stack resets the flow, that ends it again. */
-VERIFIED_ALONE int extend_trail(__u64 flow, __u32 trail)
-{
-	struct hg_protect *state = protect_state();
-	const __u32 passed = (trail % TRAIL_UNIT + 1) % SEGMENTS_OF_A_CONNECTION;
-
-	if (!state)
-		return 0;
-	WRITE_ONCE(*shared_trail(state, flow), trail / TRAIL_UNIT * TRAIL_UNIT | passed);
-	if (passed)
-		return 0;
-	mark(&state->budgets[HG_BUDGET_STRAYS].used_at, coarse_time_ns());
-	return keep_connection(flow, HG_FLOW_DOUBTFUL);
-}
-
 /*
- * Returns whether a segment that goes on from the last one needs no token. As a handshake does,
- * the second of a flow gives back the token of the first.
+ * Call this for a stray that passes. As a handshake does, what follows a SYN-ACK gives its token
+ * back. If the stack resets the flow, that ends its connection again.
  */
-VERIFIED_ALONE int is_taken_for_real(const struct hg_headers *headers, __u32 trail)
+VERIFIED_ALONE int extend_trail(const struct packet *packet, __u32 trail, __u32 step,
+				__u32 took_token)
 {
 	struct hg_protect *state = protect_state();
 
-	if (!state || !headers || was_turned_away(headers))
-		return false;
-	if (trail % TRAIL_UNIT == 1)
-		refund(&state->budgets[HG_BUDGET_STRAYS], REFUNDED_TOKENS, coarse_time_ns());
-	return true;
+	if (!state || !packet)
+		return 0;
+
+	struct hg_budget *strays = &state->budgets[HG_BUDGET_STRAYS];
+	__u32 next = trail % TRAIL_UNIT;
+
+	if (packet->headers.tcp_flags & TCP_SYN) {
+		next = took_token ? TRAIL_OPENED : TRAIL_BELIEVED;
+	} else if (step != STEP_ONWARD) {
+		next = next ?: TRAIL_NEW + 1;
+	} else if (next == TRAIL_OPENED) {
+		refund(strays, REFUNDED_TOKENS, coarse_time_ns());
+		next = TRAIL_BELIEVED;
+	} else if ((next = hg_max(next + 1, TRAIL_BELIEVED)) == TRAIL_CONNECTED) {
+		mark(&strays->used_at, coarse_time_ns());
+		keep_connection(packet->flow, HG_FLOW_DOUBTFUL);
+		next = TRAIL_NEW;
+	}
+	WRITE_ONCE(*shared_trail(state, packet->flow), trail / TRAIL_UNIT * TRAIL_UNIT | next);
+	return 0;
 }
 
 HG_INLINE __u32 shape_of(const struct hg_headers *headers)
@@ -138,8 +155,9 @@ HG_INLINE bool takes_from_reserve(struct hg_protect *state, const struct hg_head
 }
 
 /*
- * A real client whose segment is refused sends it again. A large flood wipes out its trail by then,
- * so the rings are asked about data, and about SYN-ACKs where one-way connections are known.
+ * A real client whose segment is refused goes on, or sends it again. A large flood wipes out its
+ * trail by then, so the rings are asked about data, and about SYN-ACKs where one-way connections
+ * are known.
  */
 HG_INLINE bool is_retried(struct hg_protect *state, struct packet *packet, enum step step,
 			  __u64 cost_ns)
@@ -150,7 +168,7 @@ HG_INLINE bool is_retried(struct hg_protect *state, struct packet *packet, enum 
 		((headers->tcp_flags & TCP_SYN) &&
 		 is_recent(state->budgets[HG_BUDGET_STRAYS].used_at, coarse_time_ns()));
 
-	if (!(is_worth_asking && is_seen(sighting_of(packet))) && step != STEP_REPEATED)
+	if (!(is_worth_asking && is_seen(sighting_of(packet))) && step == STEP_UNRELATED)
 		return false;
 	return gets_second_chance(state, packet, cost_ns);
 }
@@ -164,17 +182,22 @@ HG_INLINE bool sheds_stray(struct xdp_md *ctx, struct hg_protect *state, struct 
 	const bool has_trail =
 		may_be_a_guests && (headers->tcp_flags & (TCP_ACK | TCP_RST)) == TCP_ACK;
 	const bool is_in_transit = has_trail && !is_for_this_host(state, headers);
+	bool took_token = false;
 	__u32 trail = 0;
 	enum step step = is_in_transit ? follow_stray(ctx, state, packet, &trail) : STEP_UNRELATED;
 
-	if (!(step == STEP_ONWARD && is_taken_for_real(headers, trail)) && !is_blind_at(headers) &&
-	    !charge_budget(state, HG_BUDGET_STRAYS, cost_ns, coarse_time_ns()) &&
-	    !(may_be_a_guests && takes_from_reserve(state, headers, cost_ns)) &&
-	    !is_retried(state, packet, step, cost_ns))
-		return true;
+	if (!(step == STEP_ONWARD && trail % TRAIL_UNIT >= TRAIL_BELIEVED) &&
+	    !is_blind_at(headers)) {
+		took_token = charge_budget(state, HG_BUDGET_STRAYS, cost_ns, coarse_time_ns()) !=
+			     REFUSED;
+		if (!took_token &&
+		    !(may_be_a_guests && takes_from_reserve(state, headers, cost_ns)) &&
+		    !is_retried(state, packet, step, cost_ns))
+			return true;
+	}
 	if (has_trail && !is_in_transit)
 		step = follow_stray(ctx, state, packet, &trail);
-	if (has_trail && (step != STEP_REPEATED || !(trail % TRAIL_UNIT)))
-		extend_trail(packet->flow, trail);
+	if (has_trail)
+		extend_trail(packet, trail, step, took_token);
 	return false;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The egress program notes whose packets this side turns away, and whose answers it awaits. */
+/* The egress program notes whose datagrams this side refuses, and whose answers it awaits. */
 #pragma once
 
 #include "connection/seen.h"
@@ -10,7 +10,6 @@
 /* A stack tells each sender that a port is closed about once a second. */
 #define UNREACHABLE_LASTS NOTE_MS(3000)
 
-/* An ICMP error is about one UDP port. A reset is about all TCP between two addresses: port 0. */
 HG_INLINE __u64 key_of_attempt(const union hg_address *remote, const union hg_address *local,
 			       __u16 local_port, __u32 family)
 {
@@ -19,10 +18,9 @@ HG_INLINE __u64 key_of_attempt(const union hg_address *remote, const union hg_ad
 }
 
 /* A note that is over is erased, since its time would wrap and close the port again. */
-HG_INLINE bool was_turned_away(const struct hg_headers *headers)
+HG_INLINE bool was_told_unreachable(const struct hg_headers *headers)
 {
-	const __u64 attempt = key_of_attempt(&headers->source, &headers->destination,
-					     headers->protocol == IPPROTO_UDP ? headers->port : 0,
+	const __u64 attempt = key_of_attempt(&headers->source, &headers->destination, headers->port,
 					     headers->family);
 	const int noted = read_note(NOTE_UNREACHABLE, attempt, 0);
 
@@ -32,16 +30,6 @@ HG_INLINE bool was_turned_away(const struct hg_headers *headers)
 		return true;
 	erase_note(NOTE_UNREACHABLE, attempt, 0);
 	return false;
-}
-
-/* Call this for a reset of no open connection. */
-VERIFIED_ALONE int note_reset(const struct hg_headers *outgoing)
-{
-	if (outgoing && !globals.delivers_only_locally)
-		note(NOTE_UNREACHABLE,
-		     key_of_attempt(&outgoing->destination, &outgoing->source, 0, outgoing->family),
-		     0);
-	return 0;
 }
 
 /* Makes @remote known for a while at a local port, where no note of a request would cover it. */

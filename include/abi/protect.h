@@ -7,7 +7,7 @@
 
 #include "abi/address.h"
 
-#define HG_PROTECT_VERSION 5
+#define HG_PROTECT_VERSION 6
 
 #define HG_DEFAULT_FLOOR_PER_S 5000
 #define HG_MIN_FLOOR_PER_S 10
@@ -38,6 +38,7 @@ enum hg_budget_id {
 	HG_BUDGET_STRAYS,	 /* TCP segments of no connection */
 	HG_BUDGET_ORPHANS,	 /* later fragments of no datagram */
 	HG_BUDGET_SECOND_CHANCE, /* repeats that look like junk, but may be a real client's */
+	HG_BUDGET_TIME_REQUESTS, /* of NTP */
 	HG_BUDGETS,
 };
 
@@ -97,15 +98,7 @@ struct hg_reserve {
 	__u64 port_full_ns[HG_RESERVE_PORTS];
 };
 
-/* See bpf/protect/reflection.h. */
-struct hg_source_port {
-	__u32 port;
-	__u32 sources; /* a bit for each, chosen by its digest */
-	__u32 renewed_ms, answered_ms;
-};
-
 #define HG_TRAILS 32768
-#define HG_SOURCE_PORT_SLOTS 256
 #define HG_WATCH_LASTS_EPOCHS 8
 #define HG_WATCHES 1024
 #define HG_OWN_ADDRESS_SLOTS 1024
@@ -119,7 +112,6 @@ struct hg_protect {
 	__u64 own_addresses[HG_OWN_ADDRESS_SLOTS];
 	struct hg_reserve reserves[HG_SHAPES];
 	__u32 trails[HG_TRAILS]; /* see bpf/protect/strays.h */
-	struct hg_source_port source_ports[HG_SOURCE_PORT_SLOTS];
 	struct hg_budget budgets[HG_BUDGETS];
 };
 

@@ -3,9 +3,8 @@
 
 import pytest
 
-from harness.packets import ACK, RST, SOURCE, SYN, icmp, tcp, udp
-from harness.protected import (FLOOD_PER_S, FLOODS, FLOOR, RTT_S, TIMESTAMPS, UNLISTED_PORT,
-                               Capture, reflector)
+from harness.packets import ACK, SOURCE, SYN, icmp, tcp, udp
+from harness.protected import FLOOD_PER_S, FLOODS, FLOOR, RTT_S, TIMESTAMPS, Capture, reflector
 
 both_versions = pytest.mark.parametrize("version", [4, 6])
 
@@ -22,7 +21,8 @@ def is_shed(capture, seconds):
 
 
 @pytest.mark.parametrize("flood, version", [
-    ("udp-any-port", 4), ("udp-any-port", 6), ("unlisted-reflection", 4)])
+    ("udp-any-port", 4), ("udp-any-port", 6), ("unlisted-reflection", 4),
+    ("one-source-any-port", 6)])
 def test_new_slow_one_way_senders_lose_only_their_first_datagram(replay, flood, version):
     capture = flooded(flood, 4, version)
     for number, per_s in enumerate((2, 5, 10, 15)):
@@ -82,15 +82,6 @@ def test_a_crowd_of_one_way_connections_spends_nothing(replay):
     assert not capture.run(replay).refused
 
 
-def test_strays_that_count_up_are_shed_once_this_side_resets_them(replay):
-    capture = Capture()
-    capture.add(0, None, tcp(capture.edge, 40000, RST, source_port=443, to=SOURCE[4]))
-    for number in range(FLOOD_PER_S * 2):
-        capture.add(number / FLOOD_PER_S, "flood",
-                    tcp(SOURCE[4], 443, ACK, source_port=capture.port() // 8, sequence=number))
-    assert is_shed(capture.run(replay), 2)
-
-
 @pytest.mark.parametrize("flood", [
     FLOODS["ack"], FLOODS["ack-any-port"],
     lambda c: tcp(c.stranger(), 22, ACK, payload=b"data"),
@@ -113,18 +104,12 @@ def test_a_one_way_sender_may_have_an_amplifiers_port(replay):
     assert not capture.run(replay).refused["video"] and is_shed(capture, 3)
 
 
-@pytest.mark.parametrize("port, answer_after_s", [(5683, 0.03), (514, None), (UNLISTED_PORT, None)],
-                         ids=["answered", "one-way", "equal-ports"])
-def test_many_real_senders_may_share_a_source_port(replay, port, answer_after_s):
+def test_one_way_senders_may_share_a_source_port_at_a_service_that_answers_others(replay):
     capture = Capture()
-    capture.ask(0, None, capture.stranger(), UNLISTED_PORT)
-    sources = [capture.stranger() for _ in range(20 * FLOOR)]
-    for number, source in enumerate(sources):
-        for at_s in (number / 20, 100 + number / len(sources)):
-            capture.add(at_s, "real", udp(source, port, source_port=UNLISTED_PORT))
-            if answer_after_s:
-                capture.add(at_s + answer_after_s, None,
-                            udp(capture.edge, UNLISTED_PORT, source_port=port, to=source))
+    capture.ask(0, None, capture.stranger(), 5000)
+    sources = [capture.stranger() for _ in range(20)]
+    capture.stream("real", lambda c: udp(c.rng.choice(sources), 5000, source_port=5004),
+                   20 * FLOOR, 600, 603)
     assert not capture.run(replay).refused
 
 
@@ -138,8 +123,16 @@ def test_a_public_time_server_loses_nothing_and_is_still_protected(replay, versi
         capture.add(at_s, "real", udp(source, 123, source_port=port, payload=request))
         capture.add(at_s, None, udp(capture.edge, port, source_port=123, to=source, payload=answer))
     capture.stream("flood", lambda c: udp(c.stranger(), 123, payload=c.rng.choice(
-        [answer, request * 2])), FLOOD_PER_S, 0, 2)
+        [answer, request * 2, c.rng.randbytes(48)])), FLOOD_PER_S, 0, 2)
     assert not capture.run(replay).refused["real"] and is_shed(capture, 2)
+
+
+def test_a_flood_of_time_requests_has_a_ceiling(replay):
+    capture = Capture()
+    capture.ask(0, None, capture.stranger(), 123)
+    capture.stream("flood", lambda c: udp(c.stranger(), 123, payload=b"\x23" + bytes(47)),
+                   200 * FLOOR, 0, 1)
+    assert capture.run(replay).passed("flood") <= 2 * 33 * FLOOR
 
 
 def test_time_requests_are_shed_where_nothing_answers_them(replay):
@@ -196,13 +189,3 @@ def test_a_vpn_client_counts_as_served_for_an_hour_after_a_long_conversation(rep
     capture.stream("flood", lambda c: udp(c.stranger(), 51820), FLOOD_PER_S, 12000, 12001)
     capture.add(12000.505, "vpn", udp(SOURCE[4], 51820, source_port=40001))
     assert not capture.run(replay).refused["vpn"] and is_shed(capture, 1)
-
-
-def test_clients_whose_answers_take_another_router_may_share_a_port_with_the_others(replay):
-    capture = Capture()
-    seen, *unseen = [capture.stranger() for _ in range(20)]
-    capture.stream("real", lambda c: udp(seen, 51821, source_port=51820), 50, 0, 3)
-    capture.stream(None, lambda c: udp(c.edge, 51820, source_port=51821, to=seen), 50, 0.01, 3)
-    capture.stream("real", lambda c: udp(c.rng.choice(unseen), 51821, source_port=51820),
-                   20 * FLOOR, 1, 3)
-    assert not capture.run(replay).refused

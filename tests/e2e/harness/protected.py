@@ -14,7 +14,6 @@ RULES = {"sources": 1024, "protect": {"floor": f"{FLOOR}/s"}, "rules": []}
 SERVED = ["--to", "198.18.0.0/24", "--to", "2001:db8:ffff::/64"]
 RTT_S = 0.05
 TIMESTAMPS = bytes.fromhex("0101080a") + bytes(8)
-UNLISTED_PORT = 27015  # It is no known amplifier's.
 
 
 class Capture:
@@ -73,8 +72,8 @@ class Capture:
         return self.sent[label] - len(self.refused[label])
 
 
-def reflector(capture):
-    number = capture.rng.randrange(100)
+def reflector(capture, count=100):
+    number = capture.rng.randrange(count)
     return f"2001:db8:7:{number}::1" if capture.version == 6 else f"203.0.113.{number}"
 
 
@@ -110,7 +109,11 @@ FLOODS = {
     "any-stray": lambda c: tcp(
         c.stranger(), c.port(), c.rng.choice([ACK, ACK, SYN | ACK, RST]),
         payload=c.rng.choice([b"", b"data"]), tcp_options=c.rng.choice([b"", TIMESTAMPS])),
-    "unlisted-reflection": lambda c: udp(reflector(c), c.rng.randrange(1000, 2000),
-                                         source_port=UNLISTED_PORT),
-    "unlisted-reflection-open-port": lambda c: udp(reflector(c), 53, source_port=UNLISTED_PORT),
+    "unlisted-reflection": lambda c: udp(reflector(c), c.port(), source_port=27015),
+    "few-reflectors": lambda c: udp(reflector(c, 3), 514, source_port=11211),
+    "reflection-equal-ports": lambda c: udp(reflector(c), 1900, source_port=1900),
+    "one-source-counting": lambda c: tcp(SOURCE[c.version], 443, ACK, to=carpet(c),
+                                         sequence=len(c.packets)),
+    "pairs-of-acks": lambda c: [tcp(source, 443, ACK, acknowledged=number)
+                                for source in [c.stranger()] for number in (1, 2)],
 }
