@@ -230,8 +230,6 @@ def test_what_was_left_out_gets_a_warning(tmp_path):
                      check(tmp_path, "dirty", f"{A}\nx\ny", {"skip_bad": 5}, status=0).stderr)
     assert re.search(r"typo.json:2: left out.*192.0.2.300", check(
         tmp_path, "typo.json", f'["{A}", "1.2.3", "12:30",\n"192.0.2.300"]', {}, status=0).stderr)
-    assert f'left out a string: "{B}|80"' in check(
-        tmp_path, "joined.json", json.dumps([A, f"{B}|80"]), {}, status=0).stderr
     assert "no network for country UK" in check(
         tmp_path, "geo.mmdb", GEO, {"country": ["AQ", "UK"]}, status=0).stderr
 

@@ -45,15 +45,6 @@ static const char *skip_while(const char *at, const char *end, uint8_t class)
 	return at;
 }
 
-static size_t count_of(const char *at, const char *end, char character)
-{
-	size_t count = 0;
-
-	for (; at < end; at++)
-		count += *at == character;
-	return count;
-}
-
 /*
  * Returns the end of what has the shape of an address at @at, or @at itself. Dates, times and
  * versions have the characters of an address, but not its shape.
@@ -62,10 +53,13 @@ static const char *skip_address(const char *at, const char *end)
 {
 	const char *stop = skip_while(at, end, IN_IPV4);
 
-	if (count_of(at, stop, '.') >= IPV4_DOTS && *at != '.')
+	if (slice_count((struct slice){ at, stop }, '.') >= IPV4_DOTS && *at != '.')
 		return stop;
 	stop = skip_while(at, end, IN_ADDRESS);
-	return memmem(at, stop - at, "::", 2) || count_of(at, stop, ':') >= IPV6_COLONS ? stop : at;
+	return memmem(at, stop - at, "::", 2) ||
+			       slice_count((struct slice){ at, stop }, ':') >= IPV6_COLONS ?
+		       stop :
+		       at;
 }
 
 /* Returns where the text after a name and its colon starts, as in "sshd:192.0.2.1"; or NULL. */
@@ -81,7 +75,9 @@ static const char *skip_name(const char *at, const char *end)
 		isdigit((unsigned char)*at) || skip_while(at, colon, IN_ADDRESS) == colon;
 	const char *digits_end = skip_while(colon + 1, end, IN_IPV4);
 
-	return !is_group || count_of(colon + 1, digits_end, '.') >= IPV4_DOTS ? colon + 1 : NULL;
+	return !is_group || slice_count((struct slice){ colon + 1, digits_end }, '.') >= IPV4_DOTS ?
+		       colon + 1 :
+		       NULL;
 }
 
 /* Returns the end of the length, netmask or last address that follows @at; or @at itself. */
@@ -198,6 +194,7 @@ bool entries_take(struct slice *rest, struct entry *out, struct slice *near_miss
 		const char *stop = is_host ? address_end : skip_second_part(address_end, end);
 		const bool is_whole = stop == end || !(classes[(uint8_t)*stop] & IN_WORD) ||
 				      *stop == ':' || (is_host && *stop == '/');
+		const bool is_defanged = at - start > 1 && !strncmp(at - 2, ":]", 2);
 
 		*out = (struct entry){ .text = { at, stop } };
 		if (!is_whole)
@@ -211,23 +208,10 @@ bool entries_take(struct slice *rest, struct entry *out, struct slice *near_miss
 		/* Between other words, two colons are punctuation. */
 		if (stop - at == 2 && at > start + 1)
 			continue;
-		out->is_malformed = !is_whole || parse(out->text, &out->range, &unused);
+		out->is_malformed =
+			!is_whole || is_defanged || parse(out->text, &out->range, &unused);
 		out->is_lone = stop == address_end && !out->is_malformed;
 		return true;
 	}
 	return false;
-}
-
-bool entry_at_start(struct slice text, struct entry *out)
-{
-	struct slice rest = slice_trim(text), near_miss;
-	const char *start = rest.start + (rest.start < rest.end && *rest.start == '[');
-	const size_t length = text.end - text.start;
-
-	if (length >= sizeof(struct text) || memchr(text.start, '\0', length) ||
-	    !entries_take(&rest, out, &near_miss) || out->text.start != start)
-		return false;
-	if (slice_skip(rest, "]" PORT_CHARACTERS) < rest.end)
-		*out = (struct entry){ .text = text, .is_malformed = true };
-	return true;
 }

@@ -27,9 +27,6 @@ bool entries_exist(struct slice text);
 /* Fails with what is wrong with @text, which is malformed or a near miss. */
 int entries_fail(struct slice text, struct error *err);
 
-/* Gives the entry that @text starts with. It is malformed if more than a port follows it. */
-bool entry_at_start(struct slice text, struct entry *out);
-
 /* Returns the length that @mask stands for, as a netmask or a router's wildcard; or -1. */
 int netmask_length(const struct entry *mask);
 

@@ -7,10 +7,15 @@
 
 #define BETWEEN_WORDS " =()[]{}':" TABLE_SEPARATORS
 
+bool slice_starts_with(struct slice text, struct slice start)
+{
+	return slice_is_empty(start) || (text.end - text.start >= start.end - start.start &&
+					 !memcmp(text.start, start.start, start.end - start.start));
+}
+
 bool slice_equals(struct slice a, struct slice b)
 {
-	return a.end - a.start == b.end - b.start && (a.start == b.start || slice_is_empty(a) ||
-						      !memcmp(a.start, b.start, a.end - a.start));
+	return a.end - a.start == b.end - b.start && slice_starts_with(a, b);
 }
 
 bool slice_has_word(struct slice text)
@@ -19,6 +24,15 @@ bool slice_has_word(struct slice text)
 		if (isalnum((unsigned char)*text.start) || *text.start & 0x80)
 			return true;
 	return false;
+}
+
+size_t slice_count(struct slice text, char character)
+{
+	size_t count = 0;
+
+	for (; text.start < text.end; text.start++)
+		count += *text.start == character;
+	return count;
 }
 
 const char *slice_find(struct slice text, char character)

@@ -29,6 +29,8 @@ static inline bool slice_is_empty(struct slice text)
 }
 
 bool slice_equals(struct slice a, struct slice b);
+bool slice_starts_with(struct slice text, struct slice start);
+size_t slice_count(struct slice text, char character);
 
 /* Returns whether @text has more than punctuation. */
 bool slice_has_word(struct slice text);

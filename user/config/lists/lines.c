@@ -22,17 +22,11 @@ bool lines_next(struct lines *lines)
 	while (lines->rest.start < lines->rest.end) {
 		/* A byte order mark can start any line, because lists are often joined with cat. */
 		const char *start = text_skip_bom(lines->rest.start);
-
-		if (!lines->next_return || lines->next_return < start)
-			lines->next_return =
-				memchr(start, '\r', lines->rest.end - start) ?: lines->rest.end;
-
-		const char *end =
-			memchr(start, '\n', lines->next_return - start) ?: lines->next_return;
+		const char *end = start + strcspn(start, "\r\n");
 
 		lines->rest.start =
 			end + (end[0] == '\r' && end[1] == '\n' ? 2 : end < lines->rest.end);
-		lines->number = ++lines->passed_count;
+		lines->number++;
 		lines->line = without_blanks((struct slice){ start, end });
 		if (lines->line.start < lines->line.end)
 			return true;
@@ -40,28 +34,14 @@ bool lines_next(struct lines *lines)
 	return false;
 }
 
-void lines_join_quoted(struct lines *lines, char separator)
+bool line_ends_in_quotes(struct slice line, char separator)
 {
 	const char *open = NULL;
 
-	if (!separator || separator == BLANK_SEPARATOR)
-		return;
-	for (const char *at = lines->line.start; (at = memchr(at, '"', lines->line.end - at)); at++)
+	for (const char *at = line.start; (at = memchr(at, '"', line.end - at)); at++)
 		open = open ? NULL : at;
-	if (!open || (open > lines->line.start && open[-1] != separator))
-		return;
-
-	const char *close = strchrnul(open + 1, '"');
-	struct lines ahead = *lines;
-
-	/* If that quote starts a field, this one was cut short instead. */
-	if (!*close || (close[1] != separator && !strchr("\r\n", close[1])))
-		return;
-	while (ahead.rest.start <= close && lines_next(&ahead))
-		;
-	ahead.line.start = lines->line.start;
-	ahead.number = lines->number;
-	*lines = ahead;
+	return open && separator != BLANK_SEPARATOR &&
+	       (open == line.start || open[-1] == separator);
 }
 
 /* One semicolon between an entry and a sentence starts a comment. Any other separates fields. */

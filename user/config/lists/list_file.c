@@ -2,29 +2,23 @@
 #include "config/lists/list_file.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <string.h>
 
-static bool strip_suffix(const char *name, size_t *length, const char *suffix)
-{
-	const size_t suffix_length = strlen(suffix);
+#include "config/lists/fields.h"
 
-	if (*length < suffix_length ||
-	    strncasecmp(name + *length - suffix_length, suffix, suffix_length) != 0)
-		return false;
-	*length -= suffix_length;
-	return true;
+static bool name_is_like(const struct list_options *options, const char *pattern)
+{
+	return !fnmatch(pattern, options->name, FNM_CASEFOLD | FNM_EXTMATCH);
 }
 
 enum list_format list_file_format(const struct list_options *options)
 {
-	size_t length = strlen(options->name);
-
 	if (options->format)
 		return options->format;
-	strip_suffix(options->name, &length, ".gz");
-	if (strip_suffix(options->name, &length, ".json"))
+	if (name_is_like(options, "*.json?(.gz)"))
 		return LIST_JSON;
-	return strip_suffix(options->name, &length, ".mmdb") ? LIST_MMDB : LIST_LINES;
+	return name_is_like(options, "*.mmdb?(.gz)") ? LIST_MMDB : LIST_LINES;
 }
 
 int reading_add(struct list_reading *reading, struct range range, uint32_t line, struct error *err)
@@ -79,15 +73,6 @@ static bool looks_like_json(const char *text)
 	return *text && strchr("\"{[]}", *text);
 }
 
-static uint32_t count_lines(const char *text)
-{
-	uint32_t count = 0;
-
-	for (; *text; text++)
-		count += *text == '\n';
-	return count;
-}
-
 /* Any text may hold addresses, so what is not a list of lines must not be read as one. */
 static int read_text(struct list_reading *reading, enum list_format format, struct error *err)
 {
@@ -100,7 +85,9 @@ static int read_text(struct list_reading *reading, enum list_format format, stru
 		error_set(
 			err,
 			"the file is not a list in UTF-8 text: it has markup or a NUL byte, and is perhaps an HTML page, an archive or UTF-16; check the download, or unpack it. A MaxMind DB needs `format: mmdb`");
-		if (reading_doubt(reading, *text == '<' ? 1 : 1 + count_lines(reading->data), err))
+		if (reading_doubt(reading,
+				  *text == '<' ? 1 : 1 + slice_count(slice_of(reading->data), '\n'),
+				  err))
 			return -EINVAL;
 	}
 	if (format == LIST_LINES && !reading->options->format && looks_like_json(text))

@@ -60,42 +60,40 @@ void objects_free(struct objects *objects)
 	free(objects);
 }
 
-static int make_room(struct objects *objects)
+static int add_candidate(struct objects *objects, struct candidate candidate)
 {
 	if (objects->count == LIST_MAX_ENTRIES)
 		return fail(
 			objects->err, E2BIG,
 			"the JSON document has more than the limit of %d addresses; put one object on each line",
 			LIST_MAX_ENTRIES);
-	if (objects->count < objects->capacity)
-		return 0;
+	if (objects->count == objects->capacity) {
+		const int rc = array_reserve(objects->candidates, objects->capacity, objects->err);
 
-	const int rc = array_reserve(objects->candidates, objects->capacity, objects->err);
-
-	objects->capacity += !rc;
-	return rc;
+		if (rc)
+			return rc;
+		objects->capacity++;
+	}
+	objects->candidates[objects->count++] = candidate;
+	return 0;
 }
 
 /* Turns the entries of the open record into candidates. */
 static int empty_record(struct objects *objects, enum record_fault fault)
 {
 	struct record *record = &objects->level->record;
+	int rc = 0;
 
 	fault = fault ?: record_join(record);
-	for (size_t i = 0; i < record->count; i++) {
-		const struct entry *entry = &record->entries[i].entry;
-		const int rc = make_room(objects);
-
-		if (rc)
-			return rc;
-		objects->candidates[objects->count++] =
-			(struct candidate){ .range = entry->range,
-					    .place = record->entries[i].place,
-					    .fault = fault,
-					    .size = record_size_fit(record, entry) };
-	}
+	for (const struct record_entry *at = record->entries;
+	     !rc && at < record->entries + record->count; at++)
+		rc = add_candidate(
+			objects, (struct candidate){ .range = at->entry.range,
+						     .place = at->place,
+						     .fault = fault,
+						     .size = record_size_fit(record, &at->entry) });
 	record->count = 0;
-	return 0;
+	return rc;
 }
 
 static int open_level(struct objects *objects, bool is_array)
@@ -143,8 +141,9 @@ static int close_level(struct objects *objects)
 	return rc;
 }
 
-/* Puts @entry into the open record, if `key` selects its place. */
-static int take_entry(struct objects *objects, const struct entry *entry, enum role role)
+/* Puts @entry into the open record, if `key` selects its place. One with a @fault stays apart. */
+static int take_entry(struct objects *objects, const struct entry *entry, enum role role,
+		      enum record_fault fault)
 {
 	struct list_reading *reading = objects->reading;
 	struct record *record = &objects->level->record;
@@ -164,6 +163,8 @@ static int take_entry(struct objects *objects, const struct entry *entry, enum r
 	place.is_plain_list = array_count == 1 && objects->level->is_array;
 	if (objects->places.keys->count && !place.chosen_length)
 		return 0;
+	if (fault)
+		return add_candidate(objects, (struct candidate){ entry->range, .fault = fault });
 	if (entry->is_malformed) {
 		if (!*reading->warning.text && entries_fail(entry->text, objects->err))
 			error_set(&reading->warning, "%s:%u: left out a string: %s",
@@ -182,14 +183,14 @@ static int take_entry(struct objects *objects, const struct entry *entry, enum r
 
 static bool value_equals(struct slice value, const char *wanted, bool is_string)
 {
-	const size_t length = value.end - value.start;
+	const struct text literal = slice_text(value);
 	char *end;
 
-	if (strlen(wanted) == length &&
-	    !(is_string ? strncmp : strncasecmp)(value.start, wanted, length))
-		return true;
-	return !is_string && !strchr("tf", *value.start) &&
-	       strtod(wanted, &end) == strtod(slice_text(value).s, NULL) && !*end;
+	if (is_string)
+		return slice_equals(value, slice_of(wanted));
+	if (strchr("tf", *literal.s))
+		return !strcasecmp(literal.s, wanted);
+	return strtod(wanted, &end) == strtod(literal.s, NULL) && !*end;
 }
 
 /* Notes which of `where` a member's value, or an item of it, fulfils. Returns if one names it. */
@@ -209,21 +210,35 @@ static bool test_conditions(struct objects *objects, struct slice value, bool is
 	return false;
 }
 
-static int take_value(struct objects *objects, struct slice value, bool is_string, uint32_t line)
+/* An address in a name or among words may be an entry too, so it is never passed over. */
+static int take_text(struct objects *objects, struct slice text, bool is_name, uint32_t line)
+{
+	struct slice rest = slice_trim(text), near_miss;
+	const char *start = slice_skip(rest, "[");
+	struct name name = { slice_of(objects->level->name.s), ROLE_UNKNOWN };
+	struct entry entry;
+
+	if (!entries_take(&rest, &entry, &near_miss))
+		return 0;
+	entry.range.line = line;
+	if (is_name || entry.text.start != start ||
+	    slice_skip(rest, "]" PORT_CHARACTERS) < rest.end)
+		return entry.is_malformed ? 0 :
+					    take_entry(objects, &entry, name.role, RECORD_EMBEDDED);
+	if (entry.is_lone)
+		name.role = role_of_name(name.text);
+	if (record_note_mask(&objects->level->record, name, &entry))
+		return 0;
+	return take_entry(objects, &entry, name.role, RECORD_SOUND);
+}
+
+static void note_value(struct objects *objects, struct slice value, bool is_string)
 {
 	struct level *level = objects->level;
 	const bool is_tested = test_conditions(objects, value, is_string);
 	const enum kind kind_before = level->record.kind;
 	struct name name = { slice_of(level->name.s), ROLE_UNKNOWN };
-	struct entry entry;
 
-	if (is_string && entry_at_start(value, &entry)) {
-		name.role = entry.is_lone ? role_of_name(name.text) : ROLE_UNKNOWN;
-		entry.range.line = line;
-		return record_note_mask(&level->record, name, &entry) ?
-			       0 :
-			       take_entry(objects, &entry, name.role);
-	}
 	if (slice_skip(value, "0123456789") == value.end)
 		name.role = role_of_name(name.text);
 
@@ -235,7 +250,6 @@ static int take_value(struct objects *objects, struct slice value, bool is_strin
 	else if (kind && !objects->examples[kind].s[0])
 		objects->examples[kind] =
 			text_format("%s: %s", quoted(level->name.s).s, slice_text(value).s);
-	return 0;
 }
 
 static void fail_kind_of_value(const struct objects *objects, enum kind kind)
@@ -283,6 +297,8 @@ static int end_document(struct objects *objects)
 		    reading->options->where.count)
 			continue;
 		rc = record_doubt(reading, candidate->fault, range, objects->err);
+		if (candidate->fault == RECORD_EMBEDDED)
+			continue;
 		rc = rc ?: check_label(objects, candidate);
 		rc = rc ?: reading_add(reading, *range, range->line, objects->err);
 	}
@@ -295,14 +311,16 @@ int objects_take(struct objects *objects, enum json_event event, struct slice te
 	int rc = 0;
 
 	objects->has_items |= objects->level->is_array && event != EVENT_END;
+	if (event == EVENT_NAME)
+		objects->level->name = slice_text(text);
+	else if (event == EVENT_STRING || event == EVENT_LITERAL)
+		note_value(objects, text, event == EVENT_STRING);
 	if (event == EVENT_OBJECT || event == EVENT_ARRAY)
 		rc = open_level(objects, event == EVENT_ARRAY);
 	else if (event == EVENT_END)
 		rc = close_level(objects);
-	else if (event == EVENT_NAME)
-		objects->level->name = slice_text(text);
-	else
-		rc = take_value(objects, text, event == EVENT_STRING, line);
+	else if (event != EVENT_LITERAL)
+		rc = take_text(objects, text, event == EVENT_NAME, line);
 	if (rc)
 		return reading_fail(objects->reading, line, rc, objects->err);
 	return objects->level == objects->levels ? end_document(objects) : 0;

@@ -32,6 +32,8 @@ enum kind record_note(struct record *record, struct name name, struct slice valu
 	if (value.start == value.end || !isdigit((unsigned char)*value.start) ||
 	    !number_parse(slice_text(value).s, UINT32_MAX, &number))
 		return kind;
+	if (name.role == ROLE_LAST)
+		record->end = number;
 	if (has_slash || name.role == ROLE_LENGTH || name.role == ROLE_MASK)
 		record->length = number;
 	else if (name.role != ROLE_NO_SIZE && record->number_count < RECORD_MAX_VALUES)
@@ -67,11 +69,20 @@ enum record_fault record_join(struct record *record)
 		if (!entry_extend(&record->entries[first].entry, &record->entries[last].entry))
 			return RECORD_ODD_ENDS;
 		record_remove(record, last);
-	} else if (any < record->count && record->length &&
-		   !entry_widen(&record->entries[any].entry, record->length)) {
-		return RECORD_ODD_LENGTH;
+		return RECORD_SOUND;
 	}
-	return RECORD_SOUND;
+	if (any == record->count)
+		return RECORD_SOUND;
+
+	struct entry *entry = &record->entries[any].entry;
+
+	if (record->length)
+		return entry_widen(entry, record->length) ? RECORD_SOUND : RECORD_ODD_LENGTH;
+	if (entry->range.family == HG_IPV6 ?
+		    record->end && record->end <= UINT16_MAX :
+		    record->end > (uint8_t)entry->range.first && record->end <= UINT8_MAX)
+		return RECORD_SHORT_END;
+	return first < record->count && record->number_count ? RECORD_LONE_START : RECORD_SOUND;
 }
 
 int record_doubt(struct list_reading *reading, enum record_fault fault, const struct range *range,
@@ -92,6 +103,14 @@ int record_doubt(struct list_reading *reading, enum record_fault fault, const st
 		error_set(
 			err,
 			"two addresses without names such as \"start\" and \"end\" may be a range, or just those two; " WRITE_ONE_ENTRY);
+	else if (fault == RECORD_SHORT_END || (fault == RECORD_LONE_START && !is_chosen))
+		error_set(err, "the number beside %s may say where a range ends; " WRITE_ONE_ENTRY,
+			  range_text(range).s);
+	else if (fault == RECORD_EMBEDDED)
+		error_set(
+			err,
+			"%s is in a member's name or a longer string, where no option reads it; if it is no entry, choose the entries' member with `key`",
+			range_text(range).s);
 	else
 		return 0;
 	return reading_doubt(reading, range->line, err);

@@ -26,6 +26,7 @@ struct record_entry {
 struct record {
 	size_t count, number_count;
 	uint64_t length; /* by its name, or 0 */
+	uint64_t end;	 /* a number that is named as the last of a range, or 0 */
 	enum kind kind;	 /* of its values */
 	struct record_entry entries[RECORD_MAX_VALUES];
 	uint32_t numbers[RECORD_MAX_VALUES]; /* that may be sizes */
@@ -36,6 +37,9 @@ enum record_fault {
 	RECORD_ODD_ENDS,
 	RECORD_ODD_LENGTH,
 	RECORD_BARE_PAIR,
+	RECORD_SHORT_END,
+	RECORD_LONE_START,
+	RECORD_EMBEDDED,
 };
 
 void record_clear(struct record *record);

@@ -7,8 +7,6 @@
 
 #include "config/prefix/wide_entries.h"
 
-#define PADDED_IPV4 "000.000.000.000"
-
 static struct entry *entry_at(struct row *row, size_t index)
 {
 	return &row->record.entries[index].entry;
@@ -152,17 +150,6 @@ static void keep_column(struct row *row, uint32_t column)
 	record->count = kept;
 }
 
-static int fail_malformed(struct rows *rows, const struct row *row, const struct entry *entry,
-			  struct error *err)
-{
-	entries_fail(entry->text, err);
-	/* A file that pads every address would lose most of its lines to `skip_bad`. */
-	if (strspn(slice_text(entry->text).s, "0123456789.") == strlen(PADDED_IPV4) &&
-	    strstr(err->text, "octal"))
-		return reading_doubt(rows->reading, row->line, err);
-	return reading_skip(rows->reading, row->line, err);
-}
-
 /* `column` would misread a range, or a line that has nothing but entries. */
 static int doubt_several(struct rows *rows, struct row *row, struct error *err)
 {
@@ -238,8 +225,8 @@ int rows_add(struct rows *rows, struct row *row, struct error *err)
 	}
 	for (size_t i = 0; i < record->count; i++) {
 		entry_at(row, i)->range.line = row->line;
-		if (entry_at(row, i)->is_malformed)
-			return fail_malformed(rows, row, entry_at(row, i), err);
+		if (entry_at(row, i)->is_malformed && entries_fail(entry_at(row, i)->text, err))
+			return reading_skip(rows->reading, row->line, err);
 	}
 	row_read_label(row, strlen(rows->reading->options->prefix ?: ""), &label);
 

@@ -7,8 +7,6 @@
 #define MAX_NAMED_COLUMNS 64
 
 struct header {
-	struct slice text;
-	uint32_t line;
 	char separator; /* or 0 if it has under two names */
 	uint32_t count;
 	struct name names[MAX_NAMED_COLUMNS];

@@ -8,11 +8,12 @@
 #define MARKS "+-%*~^<>"
 #define LONGEST_PREFIX 60
 
-/* Letter case counts: "-d" is a destination, and Apache's "not" denies. */
+/* Letter case counts: "-d" is a destination, Apache's "not" denies, and RouterOS's "X" disables. */
 static bool negates(struct slice word, bool is_first)
 {
 	return *word.start == '!' || (is_first && slice_equals(word, slice_of("no"))) ||
-	       slice_equals(word, slice_of("-D")) || slice_equals(word, slice_of("NOT"));
+	       slice_equals(word, slice_of("-D")) || slice_equals(word, slice_of("NOT")) ||
+	       slice_equals(word, slice_of("X"));
 }
 
 /* Reads a line in which words lead up to the entry. Those before @from say nothing of its kind. */
@@ -26,25 +27,29 @@ static void read_command(struct row *row, const char *from, struct label *label)
 	for (struct slice word, previous = { 0 }; rest.start < rest.end; previous = word) {
 		word = words_take(&rest, &name);
 
+		const struct slice key = name.start ? name : word;
 		const bool leads = word.start < lead.end, is_verb = leads && !name.start;
 		const enum kind kind = is_verb && negates(word, !previous.start) ?
 					       KIND_EXCEPTION :
 					       kind_of_value(name, word);
 
-		/* A range whose end is on a line of its own must not pass for two addresses. */
-		if (meaning_of(is_verb ? previous : name) & WORD_SET ||
-		    (!label->group.start && word.end + 1 == lead.end &&
-		     role_of_name(word) == ROLE_LAST))
+		if (meaning_of(is_verb ? previous : name) & WORD_SET)
 			label->group = word;
 		else if (is_verb && meaning_of(word) & WORD_ADDS &&
 			 slice_find(lead, '=') == lead.end)
 			label->group = label->lead = lead;
-		if (word.start < from || !kind)
+		if (word.start < from)
+			continue;
+		/* Neither a destination nor a range's end may pass for a source. */
+		if ((key.start < lead.end && meaning_of(key) & KIND_TARGET) ||
+		    (word.end + 1 == lead.end && role_of_name(word) == ROLE_LAST))
+			label->by_name |= KIND_TARGET;
+		if (!kind)
 			continue;
 		*(leads ? &label->by_name : &label->by_value) |= kind;
 		if (kind == KIND_EXCEPTION)
 			label->word =
-				(struct slice){ name.start ?: word.start,
+				(struct slice){ key.start,
 						*word.start == '!' ? word.start + 1 : word.end };
 		if (word.start == lead.start)
 			label->lead = word;
@@ -59,9 +64,14 @@ void row_read_label(struct row *row, size_t chosen_length, struct label *label)
 	const char before = row_before(row, entry.start), *from = row->text.start + chosen_length;
 	struct slice rest = row->text, after = { entry.end, rest.end };
 	struct name name = { 0 };
+	struct slice tail = { slice_skip(after, " "), rest.end };
 
 	if (slice_equals(entry, row->text))
 		return;
+	/* A dash names what follows as the end, as a header may. */
+	if (tail.start < tail.end && *tail.start++ == '-')
+		record_note(&row->record, (struct name){ .role = ROLE_LAST },
+			    words_take(&tail, &name.text));
 	/* What stands before "NAME:" is a name, with any commas, unless it is one word. */
 	if (before == ':' && !row->header &&
 	    *words_take(&(struct slice){ rest.start, entry.start }, &name.text).end != ':')
@@ -108,7 +118,8 @@ static void fail_other_kind(const struct row *row, const struct label *earlier,
 
 	error_set(err, "%s is of another kind than line %u", quoted(slice_text(row->text).s).s,
 		  earlier->line);
-	if (one.s[0] && other.s[0] && strcmp(one.s, other.s) != 0)
+	if (one.s[0] && other.s[0] && !slice_starts_with(earlier->lead, label->lead) &&
+	    !slice_starts_with(label->lead, earlier->lead))
 		error_set(err, "%s; choose one kind, with %s or %s", err->text, one.s, other.s);
 	else
 		error_set(err, "%s, and " SEPARATE_KINDS, err->text);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Reads a list of lines, and tells its rows from titles, headers and bad lines. */
-#include <ctype.h>
 #include <errno.h>
+#include <regex.h>
 
 #include "base/keywords.h"
 #include "base/memory.h"
@@ -11,10 +11,16 @@
 #define MAX_LINE_KIB 64
 #define MAX_TITLES 50
 
+/* A mistyped or defanged address, or a host name, must not pass for a title. A date may. */
+#define NO_TITLE                                                                                \
+	"(^|[^[:alnum:].])[0-9]{1,3}([[({ ]*(\\.|dot)[])} ]*[0-9x*]{1,3}){2}([^0-9]|$)|\\[:+]|" \
+	"^([0-9]|[^ " TABLE_SEPARATORS "]*[.:][^ " TABLE_SEPARATORS "])[^ " TABLE_SEPARATORS "]*$"
+
 struct table {
 	struct list_reading *reading;
 	struct rows rows;
 	struct row row;
+	regex_t no_title;
 	struct slice first_title;
 	uint32_t first_title_line;
 	size_t title_count, row_count, unchosen_count;
@@ -25,7 +31,6 @@ static void read_header(struct slice text, struct header *out)
 	const char separator = fields_separator(text);
 	size_t name_count = 0;
 
-	out->text = text;
 	for (out->count = 0; text.start && out->count < MAX_NAMED_COLUMNS; out->count++) {
 		const struct slice name = fields_take(&text, separator);
 
@@ -46,14 +51,11 @@ static void look_for_column(struct rows *rows, struct slice line, const char *na
 			rows->column = column;
 }
 
-/* A mistyped address or a host name must not pass for a title. */
-static bool could_be_title(struct slice text)
+static bool could_be_title(const struct table *table, struct slice text)
 {
-	const struct text title = slice_text(text);
-	const char *mark = strpbrk(title.s, ".:");
+	CLEANUP(free) char *title = xasprintf("%.*s", (int)(text.end - text.start), text.start);
 
-	return strpbrk(title.s, " " TABLE_SEPARATORS) ||
-	       (!isdigit((unsigned char)title.s[0]) && (!mark || !mark[1]));
+	return regexec(&table->no_title, title, 0, NULL, 0);
 }
 
 static void fail_no_address(const struct table *table, struct slice text, struct error *err)
@@ -68,24 +70,25 @@ static void fail_no_address(const struct table *table, struct slice text, struct
 static int take_other_line(struct table *table, struct slice near_miss, struct error *err)
 {
 	const struct slice text = table->row.text;
+	const char *word_end = slice_find(text, ' ');
+	const enum kind kind = strchr(":]", word_end[-1]) ? kind_of_name(text) : KIND_NONE;
 
-	/* Tables that were joined with cat repeat their header. */
-	if (!slice_has_word(text) || slice_equals(text, table->rows.header.text))
+	if (!slice_has_word(text))
 		return 0;
+	/* A heading starts a section. One that speaks of exceptions may also explain their flag. */
+	if (kind && (table->row_count ? word_end == text.end : kind == KIND_EXCEPTION)) {
+		error_set(err, "%s announces entries of another kind, and " SEPARATE_KINDS,
+			  quoted(slice_text(text).s).s);
+		return reading_doubt(table->reading, table->row.line, err);
+	}
 	if (!near_miss.start && !table->row_count && table->title_count < MAX_TITLES &&
-	    could_be_title(text)) {
+	    could_be_title(table, text)) {
 		if (!table->title_count++) {
 			table->first_title = text;
 			table->first_title_line = table->row.line;
 		}
 		read_header(text, &table->rows.header);
-		table->rows.header.line = table->row.line;
 		return 0;
-	}
-	if (slice_find(text, ' ') == text.end && kind_of_name(text) && strchr(":]", text.end[-1])) {
-		error_set(err, "%s starts entries of another kind, and " SEPARATE_KINDS,
-			  quoted(slice_text(text).s).s);
-		return reading_doubt(table->reading, table->row.line, err);
 	}
 	if (near_miss.start)
 		entries_fail(near_miss, err);
@@ -94,38 +97,12 @@ static int take_other_line(struct table *table, struct slice near_miss, struct e
 	return reading_skip(table->reading, table->row.line, err);
 }
 
-/* A first row with a mistyped address looks like a header, until the next shows the column. */
-static int check_header(struct table *table, struct error *err)
-{
-	const struct row *row = &table->row;
-	struct header *header = &table->rows.header;
-	const uint32_t column = fields_column_at(row->text, header->separator ?: BLANK_SEPARATOR,
-						 row->record.entries->entry.text.start);
-
-	if (!header->separator || column > header->count)
-		return 0;
-
-	const struct slice name = header->names[column - 1].text;
-
-	if (name.end - name.start <= (ptrdiff_t)strlen("2024") ||
-	    slice_skip(name, "0123456789.x*[]") < name.end)
-		return 0;
-	header->separator = '\0';
-	entries_fail(name, err);
-	return reading_skip(table->reading, header->line, err);
-}
-
-static bool starts_with(struct slice line, const char *prefix)
-{
-	return (size_t)(line.end - line.start) >= strlen(prefix) &&
-	       !memcmp(line.start, prefix, strlen(prefix));
-}
-
 static int take_line(struct table *table, struct lines *lines, struct error *err)
 {
 	const struct slice line = lines->line;
 	const uint32_t number = lines->number;
 	const struct list_options *options = table->reading->options;
+	const char separator = table->rows.header.separator;
 	struct record *record = &table->row.record;
 	struct slice rest, near_miss = { 0 };
 
@@ -143,9 +120,14 @@ static int take_line(struct table *table, struct lines *lines, struct error *err
 		look_for_column(&table->rows, line, options->column_name);
 	if (slice_is_empty(rest))
 		return 0;
-	if (options->prefix && !starts_with(rest, options->prefix)) {
+	if (options->prefix && !slice_starts_with(rest, slice_of(options->prefix))) {
 		table->unchosen_count++;
 		return 0;
+	}
+	if (separator && line_ends_in_quotes(rest, separator)) {
+		error_set(err, "a quoted field does not end on its line; " WRITE_ONE_ENTRY);
+		if (reading_doubt(table->reading, number, err))
+			return -EINVAL;
 	}
 	record_clear(record);
 	while (record->count < RECORD_MAX_VALUES &&
@@ -158,10 +140,8 @@ static int take_line(struct table *table, struct lines *lines, struct error *err
 			err, EINVAL,
 			"%s:%u: no header before this line has a column %s; check `column`, or give its number",
 			options->name, number, quoted(options->column_name).s);
-
-	const int rc = table->row_count++ ? 0 : check_header(table, err);
-
-	return rc ?: rows_add(&table->rows, &table->row, err);
+	table->row_count++;
+	return rows_add(&table->rows, &table->row, err);
 }
 
 /* A header alone is an empty table. Any other title may as well be "Not Found". */
@@ -193,11 +173,12 @@ int table_read(struct list_reading *reading, struct error *err)
 			       .rows = { .reading = reading, .column = reading->options->column } };
 	int rc = text_plain_punctuation(lines.rest, &copy, err);
 
+	if (regcomp(&table.no_title, NO_TITLE, REG_EXTENDED | REG_ICASE | REG_NOSUB))
+		abort();
 	if (copy)
 		lines.rest = (struct slice){ copy, copy + reading->size };
-	while (!rc && lines_next(&lines)) {
-		lines_join_quoted(&lines, table.rows.header.separator);
+	while (!rc && lines_next(&lines))
 		rc = take_line(&table, &lines, err);
-	}
+	regfree(&table.no_title);
 	return rc ?: check_has_rows(&table, err) ?: rows_finish(&table.rows, err);
 }

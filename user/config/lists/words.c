@@ -10,7 +10,7 @@
 #define MAX_WORDS 512
 #define LONGEST_WORD "address-group"
 #define KINDS (KIND_DENY | KIND_ALLOW | KIND_EXCEPTION)
-#define ROLE_SHIFT 8
+#define ROLE_SHIFT 9
 
 static struct {
 	uintptr_t meaning;
@@ -29,6 +29,7 @@ static struct {
 	{ WORD_SWITCH, "enabled active blocked banned listed" },
 	{ WORD_ADDS, "add -a -i" },
 	{ WORD_SET, "list acl access-list prefix-list address-group network-group" },
+	{ KIND_TARGET, "any any4 any6 -d daddr dst dst-address destination" },
 	{ ROLE_FIRST << ROLE_SHIFT, "start first from begin lo low lower min" },
 	{ ROLE_LAST << ROLE_SHIFT, "end last to stop hi high upper max" },
 	{ ROLE_LENGTH << ROLE_SHIFT,

@@ -10,6 +10,7 @@ enum kind {
 	KIND_DENY = 1,
 	KIND_ALLOW = 2,
 	KIND_EXCEPTION = 4, /* The address is named because it is not on the list. */
+	KIND_TARGET = 256,  /* It is a destination. */
 };
 
 enum {
