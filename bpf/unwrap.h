@@ -47,7 +47,6 @@ VERIFIED_ALONE int unwrap(struct xdp_md *ctx, struct packet *packet, __u32 is_pl
 {
 	const struct hg_ingress *device = globals.any_lacks_ethernet ? ingress_of(ctx) : NULL;
 	const __u32 link_trait = device && device->lacks_ethernet ? HG_TRAIT_NO_ETHERNET : 0;
-	struct hg_layer inner = {};
 	int parsed = HG_PARSED_IP;
 
 	if (!packet)
@@ -63,6 +62,8 @@ VERIFIED_ALONE int unwrap(struct xdp_md *ctx, struct packet *packet, __u32 is_pl
 	const int type = parsed == HG_PARSED_IP ? tunnel_of(packet) : -1;
 
 	if (type >= 0) {
+		struct hg_layer inner = {};
+
 		if (!open_tunnel(ctx, headers, type, &inner))
 			parsed = parse(ctx, headers, inner.type, inner.offset, inner.outer_end);
 		hg_mark_inner(headers);
