@@ -13,6 +13,15 @@
 /* A source scatters if it sends to so many unused ports within 69 s. */
 #define SCATTERED_PORTS 9
 
+/* A flood of a closed port costs one lookup in this time, which is 4 ms. */
+#define SOCKET_CHECK_SHIFT 22
+
+/* Returns whether only a socket of this host can receive the packet. */
+HG_INLINE bool has_only_sockets(const struct hg_protect *state, const struct hg_headers *headers)
+{
+	return globals.delivers_only_locally && is_for_this_host(state, headers);
+}
+
 VERIFIED_ALONE int has_udp_socket(struct xdp_md *ctx, const struct hg_headers *headers)
 {
 	if (!headers)
@@ -59,16 +68,23 @@ VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet 
 
 	const struct hg_headers *headers = &packet->headers;
 	struct hg_budget *budget = budget_at(state, budget_id_of(headers));
-	const __u16 now_s = now_ns >> HG_FLOW_TIME_SHIFT;
-	const __u32 repeats = budget->checked_s == now_s ? budget->repeats : 0;
 
-	/* A flood of a closed port then costs only a few lookups a second. */
+	if (has_only_sockets(state, headers)) {
+		const __u16 period = now_ns >> SOCKET_CHECK_SHIFT;
+
+		if (budget->checked_at == period)
+			return NO_LISTENER;
+		budget->checked_at = period;
+		return has_udp_socket(ctx, headers) ? A_LISTENER : NO_LISTENER;
+	}
+
+	const __u16 now_s = now_ns >> HG_FLOW_TIME_SHIFT;
+	const __u32 repeats = budget->checked_at == now_s ? budget->repeats : 0;
+
 	if (repeats >= ONE_WAY_REPEATS)
 		return NO_LISTENER;
-	budget->checked_s = now_s;
+	budget->checked_at = now_s;
 	budget->repeats = repeats + 1;
-	if (globals.delivers_only_locally && is_for_this_host(state, headers))
-		return has_udp_socket(ctx, headers) ? A_LISTENER : NO_LISTENER;
 	if (repeats + 1 == ONE_WAY_REPEATS || debt_ns(&state->budgets[HG_BUDGET_IDLE_UDP].full_ns,
 						      now_ns) <= PACE_BURST_NS / 10 / IDLE_FLOORS)
 		return A_LISTENER;
@@ -90,7 +106,10 @@ VERIFIED_ALONE int finds_a_service(struct xdp_md *ctx, const struct packet *pack
 
 	if (headers->protocol == IPPROTO_TCP)
 		return answers || is_blind_at(headers);
-	if (is_reflected(packet, answers) || was_told_unreachable(headers))
+	/* An error is believed for seconds, so a receiver that restarts is better told by its
+	 * socket. */
+	if (is_reflected(packet, answers) ||
+	    (!has_only_sockets(state, headers) && was_told_unreachable(headers)))
 		return false;
 
 	const enum listener listener = answers || is_recent(budget->used_at, now_ns) ?

@@ -265,6 +265,21 @@ def test_one_source_is_shed_at_a_closed_port_and_named_at_an_open_one(headgate, 
     wait_until(lambda: "suggest --live" in headgate.cli("status").stdout, "the pointer")
 
 
+def test_a_stream_passes_whole_as_soon_as_its_receiver_starts(headgate, link):
+    headgate.start(RULES)
+    source = link.client_address[4]
+    link.client.run("ping", "-c1", link.edge_address[4])
+    ports = iter(range(1000, 2000))
+    # No error reaches a stranger, so this waits until the daemon has described the host.
+    wait_until(lambda: len(link.deliver([udp(SOURCE[4], next(ports))] * 500)) < 500,
+               "a closed port")
+    stream = [udp(source, 5004)] * 500
+    wait_until(lambda: len(link.deliver(stream)) < 250, "the port to be shed")
+    link.edge.udp_server(5004)
+    time.sleep(0.02)
+    assert link.deliver(stream) == stream
+
+
 @both_versions
 def test_a_router_learns_of_a_closed_port_from_the_error(headgate, link, version):
     link.edge.sysctl("ipv4/ip_forward", 1)
