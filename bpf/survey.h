@@ -164,8 +164,7 @@ HG_INLINE enum proof glance_at_flow(struct xdp_md *ctx, struct cpu_state *cpu)
 	const __u32 kind = is_segment ? NOTE_CHALLENGE : NOTE_REQUEST;
 	const __u64 proving_key = key_of_proving_note(ctx, packet);
 
-	if (!proving_key ||
-	    (may_be_noted(kind, proving_key) && value_of_note(kind, proving_key) >= 0))
+	if (!proving_key || value_of_unlikely_note(kind, proving_key) >= 0)
 		return PROOF_UNASKED;
 	return (is_segment ? is_plainly_stray(cpu) : repeats_no_quic_id(ctx, packet)) ?
 		       PROOF_NONE :

@@ -128,6 +128,12 @@ HG_INLINE int value_of_note(__u32 kind, __u64 key)
 	return (entry ^ key) >> HG_NOTE_INDEX_BITS ? -1 : (int)(entry & NOTE_VALUE_MASK);
 }
 
+/* Does the same for a note that is likely to be missing, as a forged packet's is. */
+HG_INLINE int value_of_unlikely_note(__u32 kind, __u64 key)
+{
+	return unlikely(may_be_noted(kind, key)) ? value_of_note(kind, key) : -1;
+}
+
 VERIFIED_ALONE int read_note(__u32 kind, __u64 subject, __u64 detail)
 {
 	return value_of_note(kind, note_key(kind, subject, detail));

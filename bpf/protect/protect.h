@@ -144,7 +144,8 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct hg_protect *state, stru
 HG_INLINE bool sheds_orphan(struct hg_protect *state, const struct packet *packet, __u64 cost_ns)
 {
 	return !charge_budget(state, HG_BUDGET_ORPHANS, cost_ns, coarse_time_ns()) &&
-	       !is_fresh(value_of_note(NOTE_FRAGMENTS, note_key(NOTE_FRAGMENTS, packet->flow, 0)),
+	       !is_fresh(value_of_unlikely_note(NOTE_FRAGMENTS,
+						note_key(NOTE_FRAGMENTS, packet->flow, 0)),
 			 REQUEST_LASTS);
 }
 
