@@ -69,6 +69,20 @@ def test_a_trial_that_failed_is_not_taken_by_the_next_start(headgate, feed):
     assert (burst(headgate), headgate.json("status")["reverted"]) == (5, False)
 
 
+@pytest.mark.parametrize("on_disk", [4, 5])
+def test_a_failed_trial_after_a_revert_leaves_both_files_unconfirmed(headgate, feed, on_disk):
+    headgate.start(rules(10))
+    headgate.write(rules(4))
+    revert(headgate)
+    headgate.write(rules(5))
+    feed.write_text("<html>")
+    headgate.cli("reload", "--revert-after", "1h", status=1)
+    feed.write_text(A)
+    reboot(headgate)
+    headgate.start(rules(on_disk))
+    assert burst(headgate) == 10
+
+
 @pytest.mark.parametrize("last", [("confirm",), ("reload", "--lists")])
 def test_a_failed_repeat_does_not_revert_a_confirmed_file(headgate, link, feed, last):
     headgate.start(rules(10))
@@ -204,6 +218,11 @@ def observe(headgate, link):
     return State(burst(headgate), denied, setting, "revert_in_seconds" in status)
 
 
+def record_of(headgate):
+    path = headgate.state_dir / "commit-confirm"
+    return path.is_symlink() and path.readlink()
+
+
 def fill(path):
     with contextlib.suppress(OSError), open(path, "wb", buffering=0) as filler:
         while True:
@@ -258,6 +277,7 @@ def test_a_change_is_whole_or_absent_and_lasts_once_acknowledged(lab, headgate, 
 
         fault = dice.choice([None, "full", *STEPS])
         story = f"round {number}: {kind} with {fault} from {state}"
+        record = record_of(headgate)
         if fault == "full":
             fill(filler)
         with killed_at(headgate, fault, dice.randint(1, 3)) if fault in STEPS \
@@ -267,11 +287,15 @@ def test_a_change_is_whole_or_absent_and_lasts_once_acknowledged(lab, headgate, 
             assert acknowledged or fault, story
             wait_until(lambda: observe(headgate, link) == (whole if acknowledged else state), story)
         reboot(headgate)
+        # A daemon that dies before its first write has, in effect, never got the command.
+        is_a_mere_edit = kind == "trial" and fault in STEPS and record_of(headgate) == record
         filler.unlink(missing_ok=True)
         headgate.start()
 
         found = observe(headgate, link)
         allowed = [whole] if acknowledged else [whole, state]
+        if is_a_mere_edit and not acknowledged:
+            allowed.append(dataclasses.replace(whole, on_trial=False))
         assert found in allowed, story
         if kind == "trial" and found == whole:
             earlier = {"burst": state.burst, "denied": state.denied, "on_trial": False}

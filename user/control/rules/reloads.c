@@ -19,7 +19,6 @@ struct reading {
 	enum commit_confirm_phase phase;
 	struct config *running;
 	struct amendments amendments;
-	struct fingerprint unconfirmed; /* as it was before this reload */
 
 	struct worker *worker; /* NULL once the thread has finished */
 	bool differs;	       /* The file or a list differs from the one in force. */
@@ -210,7 +209,12 @@ static int mark_file(const struct reloads *reloads, struct error *err)
 	if (stat(path, &status) || !S_ISREG(status.st_mode) || files_open(path, NULL, &file, err))
 		file = files_from_text("");
 	config_find_included(file);
-	return reconciler_mark_unconfirmed(reloads->reconciler, fingerprint_of(file, NULL), err);
+
+	struct fingerprint mark = fingerprint_of(file, NULL);
+
+	/* The file of an earlier trial stays marked too, by its meaning. */
+	mark.meaning = reloads->reconciler->commit_confirm.unconfirmed.meaning;
+	return reconciler_mark_unconfirmed(reloads->reconciler, mark, err);
 }
 
 static void begin(struct reload *reload)
@@ -225,7 +229,6 @@ static void begin(struct reload *reload)
 		.phase = reconciler->commit_confirm.phase,
 		.running = config_hold(reconciler->rules->file),
 		.amendments = amendments_copy(&reconciler->amendments),
-		.unconfirmed = reconciler->commit_confirm.unconfirmed,
 		.unsaved = reload->reloads->unsaved,
 	};
 	if (awaits_confirm(reload))
@@ -237,19 +240,17 @@ static void begin(struct reload *reload)
 			worker_start(reconciler->events, read_and_compile, on_read, reload);
 }
 
-/* Only a file that is not the one in force, and that no revert is about, keeps its mark. */
+/* A file whose trial has failed keeps its mark, unless it is in force and no revert is about it. */
 static void unmark_file(const struct reload *reload)
 {
 	struct reconciler *reconciler = reload->reloads->reconciler;
 	const struct commit_confirm *now = &reconciler->commit_confirm;
-	struct fingerprint mark = now->unconfirmed;
 	struct error ignored;
 
-	if (now->phase != COMMIT_CONFIRM_NONE)
-		mark = reload->reading.unconfirmed;
-	else if (fingerprint_matches(mark, fingerprint_of(reconciler->rules->file->files, NULL)))
-		mark = (struct fingerprint){ 0 };
-	reconciler_mark_unconfirmed(reconciler, mark, &ignored);
+	if (now->phase == COMMIT_CONFIRM_NONE &&
+	    fingerprint_matches(now->unconfirmed,
+				fingerprint_of(reconciler->rules->file->files, NULL)))
+		reconciler_mark_unconfirmed(reconciler, (struct fingerprint){ 0 }, &ignored);
 }
 
 static bool holds_a_list_back(const struct config *file)
