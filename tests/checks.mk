@@ -14,7 +14,8 @@ test-vm-quick-6.1 test-vm-6.1: VM_TESTS += test_reject.py::test_replies_are_righ
 	test_spare_and_auto_ban.py::test_only_a_live_connection_is_established \
 	vm/test_devices.py::test_a_virtio_nic_is_limited_natively_across_a_crash \
 	vm/test_libxdp.py::test_it_joins_first_and_stays_when_others_come_and_go
-test-vm-quick-6.12 test-vm-6.12: VM_TESTS += vm/test_service.py
+test-vm-quick-6.12 test-vm-6.12: VM_TESTS += vm/test_service.py \
+	vm/test_libxdp.py::test_an_interface_may_be_listed_by_an_alternative_name
 test-vm-quick-6.12 test-vm-6.12: deb
 
 test-vm-6.1: VM_TESTS += vm/test_devices.py test_packets.py::test_replayed \

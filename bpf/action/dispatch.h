@@ -59,20 +59,18 @@ HG_INLINE int carry_out(struct xdp_md *ctx, const struct packet *packet, enum hg
 {
 	if (constants.replay || likely(verdict == HG_DROP))
 		return XDP_DROP;
-	/* These answers resize the frame, which a member must not even have code for. */
-	if (IS_MEMBER && (verdict == HG_REJECT || verdict == HG_SYNCOOKIE))
-		return XDP_DROP;
+	/* Answers resize the frame, which a member must not even have a call for. */
 	switch (verdict) {
 	case HG_PASS:
 		return XDP_PASS;
 	case HG_REJECT:
-		return reject(ctx, &packet->headers);
+		return IS_MEMBER ? XDP_DROP : reject(ctx, &packet->headers);
 	case HG_REDIRECT:
 		return redirect(ctx, hg_target_slot(packet->policy, position));
 	case HG_RESPOND:
 		return respond(ctx, &packet->headers);
 	case HG_SYNCOOKIE:
-		return send_cookie(ctx, &packet->headers);
+		return IS_MEMBER ? XDP_DROP : send_cookie(ctx, &packet->headers);
 	case HG_DROP:
 	case HG_VERDICT_COUNT:
 		break;
