@@ -48,8 +48,11 @@ HG_INLINE enum hg_cover hg_cover_in_trie(hg_map_lookup *lookup, void *trie, __u3
 {
 	struct hg_ban_trust_key key = hg_ban_trust_key(family, address, 128);
 
-	/* An expired prefix must not hide a wider one. */
-	for (int length = 128; length >= 0; length--) {
+	/*
+	 * An expired prefix must not hide a wider one. The loop counts up, since a recent verifier
+	 * finds no bound in what clang makes of a countdown, and then walks the whole program twice.
+	 */
+	for (__u32 tries = 0; tries <= 128; tries++) {
 		const struct hg_ban_trust_entry *entry = lookup(trie, &key);
 
 		if (!entry)
