@@ -13,8 +13,9 @@ const struct label *agreement_add(struct agreement *agreement, enum hg_family fa
 {
 	const struct label *own = &agreement->first[family], *other = &agreement->first[!family];
 
-	agreement->lone_count[size.is_host_length] += size.is_lone;
-	agreement->fitting_count[size.is_host_length] += size.fits;
+	agreement->numbered_count[size.is_host_size] += size.has_number;
+	agreement->fitting_count[size.is_host_size] += size.fits;
+	agreement->has_loose_fit |= size.is_loose;
 	if (size.fits && !agreement->first_fitting_line)
 		agreement->first_fitting_line = label->line;
 	if (!own->line)
@@ -34,13 +35,16 @@ static bool nearly_all(size_t part, size_t whole)
 int agreement_check_sizes(const struct agreement *agreement, struct list_reading *reading,
 			  struct error *err)
 {
-	const size_t *fitting = agreement->fitting_count, *lone = agreement->lone_count;
+	const size_t *fitting = agreement->fitting_count, *all = agreement->numbered_count;
 
-	if (!nearly_all(fitting[false], lone[false]) &&
-	    !nearly_all(fitting[false] + fitting[true], lone[false] + lone[true]))
+	if (!nearly_all(fitting[false], all[false]) &&
+	    !nearly_all(fitting[false] + fitting[true], all[false] + all[true]))
 		return 0;
 	error_set(
 		err,
-		"the number beside each address may be its prefix length or a count of addresses, and no option settles that; write prefixes such as 192.0.2.0/24, or remove the numbers");
+		"the number beside each address may be its prefix length or a count of addresses%s",
+		agreement->has_loose_fit ?
+			"; write prefixes or ranges, or if it is neither, take the address alone with `column`" :
+			", and no option settles that; write prefixes such as 192.0.2.0/24, or remove the numbers");
 	return reading_doubt(reading, agreement->first_fitting_line, err);
 }

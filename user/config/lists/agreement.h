@@ -17,7 +17,8 @@ struct label {
 
 struct agreement {
 	struct label first[HG_FAMILIES];
-	size_t lone_count[2], fitting_count[2]; /* by is_host_length */
+	size_t numbered_count[2], fitting_count[2]; /* by is_host_size */
+	bool has_loose_fit;
 	uint32_t first_fitting_line;
 };
 

@@ -8,6 +8,7 @@
 
 #define LARGEST_COUNT (1 << 24)
 #define SMALLEST_BLOCK 4
+#define LARGEST_LOOSE_SIZE 256
 
 void record_clear(struct record *record)
 {
@@ -34,6 +35,8 @@ enum kind record_note(struct record *record, struct name name, struct slice valu
 		return kind;
 	if (name.role == ROLE_LAST)
 		record->end = number;
+	if (name.role == ROLE_LOOSE_SIZE)
+		record->has_loose_size = number && number <= LARGEST_LOOSE_SIZE;
 	if (has_slash || name.role == ROLE_LENGTH || name.role == ROLE_MASK)
 		record->length = number;
 	else if (name.role != ROLE_NO_SIZE && record->number_count < RECORD_MAX_VALUES)
@@ -127,16 +130,19 @@ static bool could_be_count(const struct range *address, uint64_t number)
 
 struct size_fit record_size_fit(const struct record *record, const struct entry *entry)
 {
-	struct size_fit fit = { .is_lone = entry->is_lone };
+	struct size_fit fit = { .has_number = entry->is_lone && record->number_count };
 
-	for (size_t i = 0; fit.is_lone && i < record->number_count; i++) {
+	for (size_t i = 0; fit.has_number && i < record->number_count; i++) {
 		const uint32_t number = record->numbers[i];
-		const bool is_host_length = number == (entry->range.family == HG_IPV4 ? 32 : 128);
+		const bool is_host_size =
+			number == 1 || number == (entry->range.family == HG_IPV4 ? 32 : 128);
 		struct entry network = *entry;
 
-		fit.is_host_length |= is_host_length;
+		fit.is_host_size |= is_host_size;
 		fit.fits |= could_be_count(&entry->range, number) ||
-			    (!is_host_length && entry_widen(&network, number));
+			    (!is_host_size && entry_widen(&network, number));
 	}
+	fit.is_loose = fit.has_number && record->has_loose_size && !fit.fits && !fit.is_host_size;
+	fit.fits |= fit.is_loose;
 	return fit;
 }

@@ -28,6 +28,7 @@ struct record {
 	uint64_t length; /* by its name, or 0 */
 	uint64_t end;	 /* a number that is named as the last of a range, or 0 */
 	enum kind kind;	 /* of its values */
+	bool has_loose_size;
 	struct record_entry entries[RECORD_MAX_VALUES];
 	uint32_t numbers[RECORD_MAX_VALUES]; /* that may be sizes */
 };
@@ -60,9 +61,10 @@ int record_doubt(struct list_reading *reading, enum record_fault fault, const st
 
 /* How the numbers of a record fit one of its entries. */
 struct size_fit {
-	bool is_lone;	     /* Only one address can have a size beside it. */
-	bool fits;	     /* as a shorter prefix's length, or as a count of addresses */
-	bool is_host_length; /* 32 or 128, as a column of lengths mostly has */
+	bool has_number;   /* Only one address can have a size beside it. */
+	bool fits;	   /* as a shorter prefix's length, or as a count of addresses */
+	bool is_loose;	   /* It fits only by where it stands, since the address starts no block. */
+	bool is_host_size; /* 1, 32 or 128, as a column of sizes mostly has */
 };
 
 struct size_fit record_size_fit(const struct record *record, const struct entry *entry);

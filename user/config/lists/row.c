@@ -228,7 +228,7 @@ int rows_add(struct rows *rows, struct row *row, struct error *err)
 		if (entry_at(row, i)->is_malformed && entries_fail(entry_at(row, i)->text, err))
 			return reading_skip(rows->reading, row->line, err);
 	}
-	row_read_label(row, strlen(rows->reading->options->prefix ?: ""), &label);
+	row_read_label(rows, row, &label);
 
 	const int rc = choose_entry(rows, row, err) ?: row_check_label(rows, row, &label, err);
 

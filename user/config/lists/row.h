@@ -43,7 +43,7 @@ char row_before(const struct row *row, const char *place);
 struct name row_column_name(const struct row *row, uint32_t column);
 
 /* Reads what @row says beside its first entry, into its record and its @label. */
-void row_read_label(struct row *row, size_t chosen_length, struct label *label);
+void row_read_label(const struct rows *rows, struct row *row, struct label *label);
 
 /* Fails if @label sets @row apart from the other rows. */
 int row_check_label(struct rows *rows, const struct row *row, const struct label *label,

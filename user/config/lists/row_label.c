@@ -57,8 +57,9 @@ static void read_command(struct row *row, const char *from, struct label *label)
 }
 
 /* Names and remarks may hold any word, so one counts only as a field, or in a command. */
-void row_read_label(struct row *row, size_t chosen_length, struct label *label)
+void row_read_label(const struct rows *rows, struct row *row, struct label *label)
 {
+	const size_t chosen_length = strlen(rows->reading->options->prefix ?: "");
 	const struct record_entry *first = row->record.entries;
 	const struct slice entry = first->entry.text;
 	const char before = row_before(row, entry.start), *from = row->text.start + chosen_length;
@@ -81,11 +82,16 @@ void row_read_label(struct row *row, size_t chosen_length, struct label *label)
 	for (uint32_t column = 1; rest.start && (row->header || row->separator != BLANK_SEPARATOR);
 	     column++) {
 		const struct slice field = fields_take(&rest, row->separator);
+		struct name title = row_column_name(row, column);
 
+		/* Feeds put their scores after a tab or a blank. */
+		if (!row->header && !rows->column && row->separator != '\t' &&
+		    column == first->place + 1)
+			title.role = ROLE_LOOSE_SIZE;
 		if (field.start <= entry.end && entry.end <= field.end)
 			after.end = field.end;
 		else if (field.start >= from)
-			record_note(&row->record, row_column_name(row, column), field);
+			record_note(&row->record, title, field);
 	}
 	/* The word after the entry, and after its port or path, is as good as a field. */
 	after.start = slice_skip(after, "]/" PORT_CHARACTERS);

@@ -36,9 +36,10 @@ enum role {
 	ROLE_ADDRESS,
 	ROLE_FIRST,
 	ROLE_LAST,
-	ROLE_LENGTH,  /* or the whole prefix */
-	ROLE_MASK,    /* or a length */
-	ROLE_NO_SIZE, /* a number that is neither a length nor a count */
+	ROLE_LENGTH,	 /* or the whole prefix */
+	ROLE_MASK,	 /* or a length */
+	ROLE_NO_SIZE,	 /* a number that is neither a length nor a count */
+	ROLE_LOOSE_SIZE, /* an unnamed number, in the place where a table would have a size */
 };
 
 enum role role_of_name(struct slice name);
