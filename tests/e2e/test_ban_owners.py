@@ -197,6 +197,19 @@ def test_a_command_that_finds_redis_just_emptied_shortens_nothing(fleet, command
                 for entry in listed(each, what).values()] == [True] * 500
 
 
+def test_a_ban_that_only_a_stopped_host_knows_is_not_shortened(fleet):
+    [host] = fleet.join(0)
+    host.cli("ban", SOURCE, "--fleet", "--for", "1d", "--reason", "first")
+    crash(host)
+    fleet.redis.cli("flushall")
+    [other] = fleet.join(1)
+    other.cli("ban", SOURCE, "--fleet", "--for", "1m", "--reason", "second")
+    fleet.join(0)
+    wait_until(lambda: listed(other, "bans")[SOURCE]["seconds_left"] > 80000, "the longer ban")
+    for ban in (listed(each, "bans")[SOURCE] for each in (host, other)):
+        assert (ban["reason"], ban["seconds_left"] > 80000) == ("first", True)
+
+
 @pytest.mark.parametrize("end", [crash, reboot])
 def test_owners_come_back(running, link, end):
     running.cli("ban", SOURCE, "--for", "10m", "--owner", "a", "--reason", "first")

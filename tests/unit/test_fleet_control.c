@@ -37,6 +37,7 @@ static void get_change(void *context, size_t index, struct entry_change *out)
 		 command->first + index, command->owner);
 	snprintf(out->text, sizeof(out->text), "%s", command->reason ?: "");
 	out->lasts_ms = command->lasts_ms;
+	out->only_extends = command->lasts_ms;
 }
 
 /* An owner's ban that the issuer has never seen can outlive a lift that is itself replaced. */
@@ -63,7 +64,9 @@ static void on_done(void *context, size_t changed, const char *problem)
 	acknowledged += certain;
 	for (unsigned int i = command->first; i < command->first + command->count; i++) {
 		busy[i] = false;
-		allowed[i][command->owner] = outcome | (certain ? 0 : allowed[i][command->owner]);
+		if (command->lasts_ms != SHORT_MS)
+			allowed[i][command->owner] =
+				outcome | (certain ? 0 : allowed[i][command->owner]);
 		if (!command->owner && !command->lasts_ms)
 			expect_owners_lifted(command, i, certain);
 		if (certain && (outcome == BANNED || !command->lasts_ms))
@@ -223,11 +226,87 @@ static void a_lift_covers_an_owner_that_only_an_absent_host_knows(void **state)
 	heal_and_check(0);
 }
 
+/*
+ * Plays a story on one ban, and returns how long that then has left on all hosts. Host 0 bans for
+ * a day (D) or forever (F), and stops before the others have read that. Host 1 bans for a minute
+ * (m) or for SHORT_MS (s), or lifts the ban (u) or every owner's (U). Host 2 bans for two hours (H)
+ * and stops. Redis is emptied (-), time passes (.), host 1 stops (x), and a host starts (0 to 2).
+ */
+static int64_t left_ms_after(const char *story, unsigned int owner)
+{
+	static const char letters[] = "DFmsuUH";
+	const struct command commands[] = {
+		{ &world.hosts[0], 0, 1, owner, 24 * HOUR_MS, "" },
+		{ &world.hosts[0], 0, 1, owner, ENTRY_FOREVER_MS, "" },
+		{ &world.hosts[1], 0, 1, owner, 60000, "" },
+		{ &world.hosts[1], 0, 1, owner, SHORT_MS, "" },
+		{ &world.hosts[1], 0, 1, owner, 0, "" },
+		{ &world.hosts[1], 0, 1, 0, 0, "" },
+		{ &world.hosts[2], 0, 1, owner, 2 * HOUR_MS, "" },
+	};
+
+	begin(1);
+	for (const char *step = story; *step; step++) {
+		if (strchr(letters, *step)) {
+			const struct command command = commands[strchr(letters, *step) - letters];
+
+			for (issue(command); busy[0];)
+				world_run(1);
+			if (command.host != &world.hosts[1])
+				host_kill(command.host);
+		} else if (*step == '-') {
+			control_redis_do(world.redis, "db = {}");
+		} else if (*step == '.') {
+			world_run(SHORT_MS + 500);
+		} else if (*step == 'x') {
+			host_kill(&world.hosts[1]);
+		} else {
+			host_start(&world.hosts[*step - '0']);
+		}
+	}
+	for (struct host *host = world.hosts; host < world.hosts + HOSTS; host++)
+		host_start(host);
+	world_run(1000);
+
+	const int64_t until_ms = world.hosts[0].banned_until_ms[0][owner];
+
+	for (struct host *host = world.hosts; host < world.hosts + HOSTS; host++)
+		assert_true(llabs(host->banned_until_ms[0][owner] - until_ms) < 100);
+	world_stop();
+	return until_ms > world.ms ? until_ms - world.ms : 0;
+}
+
+static void only_a_lift_shortens_a_ban_that_redis_has_lost(void **state)
+{
+	static const struct {
+		const char *story;
+		int64_t lasts_ms;
+	} cases[] = {
+		{ "D-m", 24 * HOUR_MS },     { "F-m", ENTRY_FOREVER_MS },
+		{ "D-s.", 24 * HOUR_MS },    { "D-m-m-m", 24 * HOUR_MS },
+		{ "D-m-x10", 24 * HOUR_MS }, { "D-mx-0.", 24 * HOUR_MS },
+		{ "D-H-m2.", 24 * HOUR_MS }, { "D-H-m0.", 24 * HOUR_MS },
+		{ "u.D-m", 24 * HOUR_MS },   { "D.um", 60000 },
+		{ "D.u-m", 60000 },	     { "D-um", 60000 },
+		{ "D-um-m-.", 60000 },	     { "D.us.-m", 60000 },
+		{ "D-Um", 60000 },	     { "D-mu", 0 },
+	};
+
+	for (unsigned int owner = 0; owner < 2; owner++)
+		for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+			const int64_t left_ms = left_ms_after(cases[i].story, owner);
+
+			if (llabs(left_ms - cases[i].lasts_ms) > 10000)
+				fail_msg("%s, owner %u: %lld ms are left", cases[i].story, owner,
+					 (long long)left_ms);
+		}
+}
+
 static void a_step_of_rediss_clock_loses_and_revives_nothing(void **state)
 {
 	for (int direction = -1; direction <= 1; direction += 2) {
 		begin(1);
-		issue((struct command){ &world.hosts[0], 0, 3, 0, HOUR_MS, "" });
+		issue((struct command){ &world.hosts[0], 0, 2, 0, HOUR_MS, "" });
 		world_run(100);
 		issue((struct command){ &world.hosts[1], 1, 1, 0, 0, "" });
 		issue((struct command){ &world.hosts[2], 2, 1, 0, SHORT_MS, "" });
@@ -313,6 +392,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_failover_is_noticed_behind_another_hosts_change),
 		cmocka_unit_test(a_lift_covers_an_owner_that_only_an_absent_host_knows),
+		cmocka_unit_test(only_a_lift_shortens_a_ban_that_redis_has_lost),
 		cmocka_unit_test(a_step_of_rediss_clock_loses_and_revives_nothing),
 		cmocka_unit_test(the_later_of_two_long_commands_wins_after_an_outage),
 		cmocka_unit_test(acknowledged_changes_outlive_seeded_faults),

@@ -19,6 +19,8 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -49,6 +51,11 @@ struct entry {
 	int64_t version;    /* usually the Unix time in microseconds at which Redis took it */
 	int64_t expires_ms; /* 0 if it was lifted, or had expired when it was read */
 	int64_t keep_ms;    /* it is kept until then, so that it still overrides older versions */
+	/*
+	 * Of a ban or trust, or else 0. No lift is known from this version on, so the entry must
+	 * not shorten a later one, should Redis have lost that.
+	 */
+	int64_t extends_from;
 
 	bool only_extends; /* of a change on its way to Redis; see struct entry_change */
 
@@ -93,6 +100,23 @@ static inline bool entry_is_same_time(uint64_t first_ns, uint64_t second_ns)
 {
 	return (first_ns > second_ns ? first_ns - second_ns : second_ns - first_ns) <
 	       ENTRY_SAME_TIME_MS * NS_PER_MS;
+}
+
+/* Redis and the mirror have `extends_from` after the text's zero byte. Returns the size. */
+static inline size_t entry_pack_text(const struct entry *entry, char out[ENTRY_TEXT_SIZE])
+{
+	const int size = snprintf(out, ENTRY_TEXT_SIZE, "%s%c%lld", entry->text, '\0',
+				  (long long)entry->extends_from);
+
+	return entry->extends_from > 0 && size < ENTRY_TEXT_SIZE ? (size_t)size : strlen(out);
+}
+
+/* @packed has a zero byte after its @size. */
+static inline void entry_unpack_text(struct entry *entry, const char *packed, size_t size)
+{
+	const size_t length = snprintf(entry->text, sizeof(entry->text), "%s", packed);
+
+	entry->extends_from = length < size ? strtoll(packed + length + 1, NULL, 10) : 0;
 }
 
 /* An entry's version and times as control.lua takes and returns them. The text follows. */

@@ -171,6 +171,14 @@ size_t mirror_scan(struct mirror *mirror, const char *after, const char *before,
 	return count;
 }
 
+/* A refill will send @known, and bring back the entry that Redis makes of the two. */
+static bool must_meet_in_redis(const struct entry *known, const struct entry *entry)
+{
+	return !entry->own && entry->extends_from > 0 && entry->extends_from <= known->version &&
+	       known->version < entry->version && !known->confirmed &&
+	       known->expires_ms > entry->expires_ms && !entry_is_stand_in(known);
+}
+
 bool mirror_merge(struct mirror *mirror, struct entry *entries, size_t *count)
 {
 	size_t kept = 0;
@@ -180,7 +188,7 @@ bool mirror_merge(struct mirror *mirror, struct entry *entries, size_t *count)
 
 		if (!mirror_find(mirror, entry->name, &known))
 			known.version = 0;
-		if (known.version > entry->version)
+		if (known.version > entry->version || must_meet_in_redis(&known, entry))
 			continue;
 		entry->confirmed = true;
 		entry->seen_before =

@@ -41,8 +41,9 @@ size_t mirror_scan(struct mirror *mirror, const char *after, const char *before,
 		   size_t room);
 
 /*
- * Stores entries that came from Redis. Those of which the mirror has a higher version are removed
- * from @entries and @count. Returns false if the rest could only be kept in memory.
+ * Stores entries that came from Redis. Those of which the mirror has a higher version, or a longer
+ * ban that Redis has lost, are removed from @entries and @count. Returns false if the rest could
+ * only be kept in memory.
  */
 bool mirror_merge(struct mirror *mirror, struct entry *entries, size_t *count);
 

@@ -95,6 +95,7 @@ static size_t read_rows(struct mirror_db *db, sqlite3_stmt *query, struct entry 
 	size_t count = 0;
 
 	for (; count < room && sqlite3_step(query) == SQLITE_ROW; count++) {
+		const char *text = (const char *)sqlite3_column_text(query, 1);
 		struct entry *entry = &out[count];
 
 		*entry = (struct entry){ .version = sqlite3_column_int64(query, 2),
@@ -102,7 +103,7 @@ static size_t read_rows(struct mirror_db *db, sqlite3_stmt *query, struct entry 
 					 .keep_ms = sqlite3_column_int64(query, 4),
 					 .confirmed = sqlite3_column_int64(query, 5) == db->era };
 		snprintf(entry->name, sizeof(entry->name), "%s", sqlite3_column_text(query, 0));
-		snprintf(entry->text, sizeof(entry->text), "%s", sqlite3_column_text(query, 1));
+		entry_unpack_text(entry, text ?: "", sqlite3_column_bytes(query, 1));
 	}
 	if (sqlite3_reset(query) == SQLITE_CORRUPT)
 		db->damage = SQLITE_CORRUPT;
@@ -154,9 +155,10 @@ void mirror_db_load_clock(struct mirror_db *db, struct saved_clock *out)
 static int put(struct mirror_db *db, const struct entry *entry)
 {
 	sqlite3_stmt *statement = db->statements[PUT];
+	char text[ENTRY_TEXT_SIZE];
 
 	sqlite3_bind_text(statement, 2, entry->name, -1, SQLITE_STATIC);
-	sqlite3_bind_text(statement, 3, entry->text, -1, SQLITE_STATIC);
+	sqlite3_bind_text(statement, 3, text, (int)entry_pack_text(entry, text), SQLITE_TRANSIENT);
 	sqlite3_bind_int64(statement, 4, entry->version);
 	sqlite3_bind_int64(statement, 5, entry->expires_ms);
 	sqlite3_bind_int64(statement, 6, entry->keep_ms);

@@ -144,6 +144,7 @@ static void entry_from_change(struct exchanger *exchanger, const struct entry_ch
 	const int64_t now_ms = exchanger_mirror_ms(exchanger);
 
 	out->only_extends = change->only_extends;
+	out->extends_from = 0;
 	out->version = -MAX(out->version, owners_version_floor(exchanger->mirror, change->name));
 	out->expires_ms = now_ms + change->lasts_ms;
 	if (!change->lasts_ms || may_miss_entries(exchanger))
@@ -176,9 +177,9 @@ static void add_change(struct exchanger *exchanger, const struct entry_change *c
 	struct entry entry = { 0 };
 
 	mirror_find(exchanger->mirror, change->name, &entry);
-	/* Redis compares the ends, but may just have lost the longer entry. So that goes first. */
+	/* Redis may just have lost a longer entry, or the lift of one. So that goes first. */
 	if (change->only_extends &&
-	    entry.expires_ms > exchanger_mirror_ms(exchanger) + change->lasts_ms)
+	    entry.keep_ms > exchanger_mirror_ms(exchanger) + change->lasts_ms)
 		outgoing->entries[outgoing->count++] = entry;
 	entry_from_change(exchanger, change, &entry);
 	if (issued_us)

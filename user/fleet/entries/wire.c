@@ -88,9 +88,9 @@ int wire_send(struct redis *redis, const struct wire_request *request, redis_don
 					 (double)MAX(entry->keep_ms - request->now_ms, 0) };
 		if (entry->only_extends)
 			wires[i].record.left_ms = -fmax(wires[i].record.left_ms, 1);
-		memcpy(wires[i].text, entry->text, sizeof(wires[i].text));
 		*word++ = blob_of(entry->name);
-		*word++ = (struct blob){ &wires[i], sizeof(struct record) + strlen(wires[i].text) };
+		*word++ = (struct blob){ &wires[i], sizeof(struct record) +
+							    entry_pack_text(entry, wires[i].text) };
 	}
 	return call_script(redis, request->config, words, word - words, done, context);
 }
@@ -162,7 +162,7 @@ static bool read_entry(const redisReply *name, const redisReply *value, int64_t 
 	if (out->expires_ms == now_ms)
 		out->expires_ms = 0;
 	memcpy(out->name, name->str, name->len);
-	memcpy(out->text, wire.text, sizeof(wire.text));
+	entry_unpack_text(out, wire.text, value->len - sizeof(wire.record));
 	text_make_printable(out->name);
 	text_make_printable(out->text);
 	return *out->name;

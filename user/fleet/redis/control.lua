@@ -12,7 +12,8 @@
 -- A record is a struct record (fleet_entry.h) followed by a text. Its times travel as
 -- milliseconds from now, and are stored on Redis's clock, so no host's clock matters. The highest
 -- version of a name wins. A lifted entry stays as a tombstone for as long as an older version could
--- last, so that a host which still has that version cannot bring it back.
+-- last, so that a host which still has that version cannot bring it back. The text of a ban or
+-- trust is followed by a zero byte and its `extends_from` (fleet_entry.h).
 --
 -- Hosts of version 0.1.0 run their own script on the same keys, so the formats must not change.
 
@@ -142,24 +143,50 @@ local function extended_text(name, text, old_text, is_longer)
   return (old_text == '' or (is_longer and text ~= '')) and text or old_text
 end
 
+local function split(stored)
+  local text, from = stored:match('^(%Z*)%z(%d+)$')
+  return text or stored, tonumber(from)
+end
+
+local function is_reserved(text)
+  return text:sub(1, #RESERVED) == RESERVED
+end
+
 -- Store the host's changes. The answer echoes the winning entry for each name, so that the host has
 -- it in its mirror even if Redis loses it straight afterwards.
 local changed, refused, echoes, old_head = 0, 0, 0, head
 for i = FIRST_CHANGE, #ARGV, 2 do
-  local name, text = ARGV[i], ARGV[i + 1]:sub(25)
+  local name, text, from = ARGV[i], split(ARGV[i + 1]:sub(25))
   local version, left, keep = struct.unpack('<ddd', ARGV[i + 1])
-  local old_version, old_expires, old_keep, old_text = read(name)
+  local old_version, old_expires, old_keep, old_stored = read(name)
+  local old_text, old_from = split(old_stored or '')
   local was_live = old_version ~= nil and old_expires > now
 
   -- A ban or trust comes with its time negated, and only extends an entry in force.
   local only_extends, is_longer = left < 0, true
   left = math.abs(left)
-  if only_extends and was_live and old_text:sub(1, #RESERVED) ~= RESERVED then
+  if only_extends then from = old_from or (old_version or 0) + 1 end
+  if only_extends and was_live and not is_reserved(old_text) then
+    local is_timed = now + left < FOREVER
     is_longer = old_expires < math.min(now + left, FOREVER)
     if not is_longer then left, keep = old_expires - now, old_keep - now end
     text = extended_text(name, text, old_text, is_longer)
-    -- This version loses, so the entry stays as it is.
-    if not is_longer and text == old_text then version = old_version end
+    -- This version loses, so the entry stays as it is. A ban forever must outlast any lost lift.
+    if is_timed and not is_longer and text == old_text then version = old_version end
+  end
+
+  -- A ban that was made while Redis lacked a longer one extends that when the two meet, whichever
+  -- of them comes back first.
+  if old_version and not is_reserved(text) and not is_reserved(old_text) then
+    local is_back = old_from and old_from <= version and version < old_version and
+      left > 0 and old_expires < math.min(now + left, FOREVER)
+    local was_back = from and from <= old_version and old_version < version and
+      now + left < math.min(old_expires, FOREVER)
+    if is_back or was_back then
+      version, from = math.max(version, old_version) + 1, math.max(from or 1, old_from or 1)
+      left, keep = math.max(left, old_expires - now), math.max(keep, old_keep - now)
+      text = extended_text(name, text, old_text, is_back)
+    end
   end
 
   -- A new change has no version yet. It carries the negative of the highest one that its host has
@@ -180,12 +207,13 @@ for i = FIRST_CHANGE, #ARGV, 2 do
     local expires = left > 0 and now + left or 0
     -- Positions follow the clock, so that changes after a failover come after the lost ones.
     head = math.max(head + 1, now_us)
+    if from then text = text .. '\0' .. whole(from) end
     call('HSET', entries, name, struct.pack('<ddd', version, expires, now + keep) .. text)
     count = count + call('ZADD', log, whole(head), name)
     call('ZADD', expiry, whole(now + keep), name)
     echoes = echoes + send(name, version, expires, now + keep, text)
   else
-    echoes = echoes + send(name, old_version, old_expires, old_keep, old_text)
+    echoes = echoes + send(name, old_version, old_expires, old_keep, old_stored)
   end
 end
 if head ~= old_head then call('HSET', entries, '.head', whole(head)) end
