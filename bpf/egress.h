@@ -9,7 +9,7 @@
 
 #include "action/cookie_check.h"
 #include "connection/blind.h"
-#include "connection/quic.h"
+#include "connection/requests.h"
 #include "protect/unreachable.h"
 
 #define FIRST_EPHEMERAL_PORT 32768
@@ -159,7 +159,7 @@ VERIFIED_ALONE int follow_datagram(struct __sk_buff *skb, const struct hg_header
 		return 0;
 	}
 	note_open_service(HG_BUDGET_UDP + headers->source_port);
-	if (may_be_a_client(headers, flow))
+	if (!is_a_rejection(skb, headers) && may_be_a_client(headers, flow))
 		keep_connection(flow, state == NO_CONNECTION ? HG_FLOW_ANSWERED : state);
 	return follow_quic(skb, payload_offset(headers), flow);
 }

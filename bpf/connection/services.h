@@ -151,6 +151,7 @@ HG_INLINE bool is_amplifier(__u16 port)
 	case 123:   /* NTP */
 	case 137:   /* NetBIOS */
 	case 161:   /* SNMP */
+	case 177:   /* XDMCP */
 	case 389:   /* CLDAP */
 	case 427:   /* SLP */
 	case 520:   /* RIP */
@@ -159,10 +160,13 @@ HG_INLINE bool is_amplifier(__u16 port)
 	case 3283:  /* Apple Remote Desktop */
 	case 3478:  /* STUN */
 	case 3702:  /* WS-Discovery */
+	case 5093:  /* Sentinel's licence server */
 	case 5353:  /* mDNS */
 	case 5683:  /* CoAP */
 	case 10001: /* Ubiquiti's discovery */
+	case 10074: /* Mitel's TP-240 */
 	case 11211: /* memcached */
+	case 32414: /* Plex */
 	case 37810: /* DHCPDiscover */
 		return true;
 	default:

@@ -28,10 +28,13 @@ enum note_kind {
 	NOTE_CHARGED,	 /* The flow has been charged by `protect`. */
 	NOTE_FRAGMENTS,	 /* A known source may send fragments to this address. */
 	NOTE_PORTS,	 /* A source has sent to these unused ports; see protect/listeners.h. */
+	NOTE_SHARERS,	 /* These sources have sent from one port; see protect/reflection.h. */
+	NOTE_STREAM,	 /* The value describes a source's last datagram; see protect/stream.h. */
 
 	/* This side has sent a number that no forger can know. */
 	NOTE_CHALLENGE = HG_NOTES_OF_CHALLENGES * 16,
 	NOTE_UNREACHABLE, /* This side has told a source that a UDP port is closed. */
+	NOTE_ERROR,	  /* This side has told a source that anything is unreachable. */
 
 	/* This side has sent the flow's first datagram. */
 	NOTE_REQUEST = HG_NOTES_OF_THIS_SIDE * 16,
@@ -43,8 +46,6 @@ enum note_kind {
 	NOTE_SYN_ACK_WINDOW,
 	NOTE_LAST_ANSWERED, /* The value names the last flow that was answered between two ports. */
 	NOTE_ANSWERED_SINCE,
-	NOTE_LAST_USER, /* The value names the last flow that passed from an amplifier's port. */
-	NOTE_CROWDED,
 };
 
 HG_INLINE __u64 key_of_incoming(const struct hg_headers *headers)
@@ -168,6 +169,24 @@ HG_INLINE bool is_fresh(int noted, __u32 within)
 HG_INLINE bool is_noted(enum note_kind kind, __u64 subject, __u64 detail, __u32 within)
 {
 	return is_fresh(read_note(kind, subject, detail), within);
+}
+
+/* Some notes estimate a count of different things. They have a bit for each of 16 groups. */
+HG_INLINE __u32 group_of(__u64 digest)
+{
+	return 1U << (digest >> 60);
+}
+
+/* Adds the @groups to such a note, and returns how many it has then. */
+VERIFIED_ALONE int count_groups(__u32 kind, __u64 subject, __u64 detail, __u32 groups)
+{
+	const __u64 key = note_key(kind, subject, detail);
+	const int before = value_of_note(kind, key);
+
+	groups |= before < 0 ? 0 : before;
+	if (groups)
+		put_note(kind, key, groups);
+	return __builtin_popcount(groups);
 }
 
 /* Lets the later fragments from @remote to @local overtake their first ones. */

@@ -5,12 +5,13 @@
 #include "connection/proof.h"
 #include "protect/budgets.h"
 #include "protect/reflection.h"
+#include "protect/stream.h"
 #include "protect/unreachable.h"
 
 /* So many repeats in a second are aimed at one port, and are not a part of a scattered flood. */
 #define ONE_WAY_REPEATS 16
 
-/* A source scatters if it sends to so many unused ports within 69 s. */
+/* A source scatters if it sends to so many of 16 groups of unused ports within 69 s. */
 #define SCATTERED_PORTS 9
 
 /* A flood of a closed port costs one lookup in this time, which is 4 ms. */
@@ -36,16 +37,24 @@ VERIFIED_ALONE int has_udp_socket(struct xdp_md *ctx, const struct hg_headers *h
 	return socket ? 1 : 0;
 }
 
-/* Counts the packet's port for its source. The note has a bit for each of 16 groups of ports. */
 HG_INLINE bool scatters(const struct packet *packet, __u64 now_ns)
 {
-	const __u64 key =
-		note_key(NOTE_PORTS, packet->source_digest, now_ns >> HG_SERVICE_TIME_SHIFT);
-	const int before = value_of_note(NOTE_PORTS, key);
-	const __u32 ports = (before < 0 ? 0 : before) | 1U << (packet->visit >> 60);
+	return count_groups(NOTE_PORTS, packet->source_digest, now_ns >> HG_SERVICE_TIME_SHIFT,
+			    group_of(packet->visit)) >= SCATTERED_PORTS;
+}
 
-	put_note(NOTE_PORTS, key, ports);
-	return __builtin_popcount(ports) >= SCATTERED_PORTS;
+/*
+ * Returns whether an ICMP error shows that the port is closed. That is up to a second old, and a
+ * receiver may have started since. So it counts neither against a socket, nor against a stream.
+ */
+HG_INLINE bool is_turned_away(struct xdp_md *ctx, const struct hg_protect *state,
+			      const struct packet *packet)
+{
+	const struct hg_headers *headers = &packet->headers;
+
+	return !has_only_sockets(state, headers) && was_told_unreachable(headers) &&
+	       !is_a_stream(ctx, headers, packet->visit) &&
+	       !(is_for_this_host(state, headers) && has_udp_socket(ctx, headers));
 }
 
 enum listener {
@@ -106,10 +115,8 @@ VERIFIED_ALONE int finds_a_service(struct xdp_md *ctx, const struct packet *pack
 
 	if (headers->protocol == IPPROTO_TCP)
 		return answers || is_blind_at(headers);
-	/* An error is believed for seconds, so a receiver that restarts is better told by its
-	 * socket. */
-	if (is_reflected(packet, answers) ||
-	    (!has_only_sockets(state, headers) && was_told_unreachable(headers)))
+	if (is_reflected(ctx, packet, answers, now_ns) ||
+	    (!answers && is_turned_away(ctx, state, packet)))
 		return false;
 
 	const enum listener listener = answers || is_recent(budget->used_at, now_ns) ?

@@ -199,12 +199,7 @@ VERIFIED_ALONE int sheds(struct xdp_md *ctx, struct packet *packet)
 		return sheds_stray(ctx, state, packet, policy->floor_cost_ns);
 	if (is_datagram(headers) && may_answer_an_unseen_request(state, headers))
 		return false;
-	if (sheds_newcomer(ctx, state, packet, policy->floor_cost_ns))
-		return true;
-	if (is_datagram(headers) && headers->source_port >= WELL_KNOWN_PORTS &&
-	    is_amplifier(headers->source_port))
-		note_user_of_port(headers->source_port, packet->flow);
-	return false;
+	return sheds_newcomer(ctx, state, packet, policy->floor_cost_ns);
 }
 
 /* Some paths reorder fragments, so those of two hosts whose first fragments pass are no orphans. */

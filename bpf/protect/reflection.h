@@ -1,33 +1,60 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Reflectors repeat, as clients do, so they are told by the port of the abused service. A real
- * sender may draw such a port by chance, but then it is alone, while reflectors come in numbers.
+ * Reflectors repeat, as clients do. They are told by the port of the abused service, which they all
+ * send from, and by the server's silence. A real sender may draw such a port by chance, but then it
+ * is alone.
+ *
+ * One-way senders may share a port too, as encoders do. So a port that is no known amplifier's
+ * counts only at a DNS or HTTP/3 server, and not against a stream.
  */
 #pragma once
 
-#include "connection/services.h"
+#include "connection/requests.h"
+#include "protect/stream.h"
 
-#define CROWDED_LASTS NOTE_MS(1000)
+/* Sources that share a port are counted in 16 groups, for 4 s. It takes some 25 to fill 13. */
+#define SHARERS_SHIFT 32
+#define SHARERS_OF_AN_AMPLIFIERS_PORT 2
+#define SHARERS_OF_ANY_PORT 13
 
-/* Call this for a datagram from an amplifier's port that passes without a proof. */
-VERIFIED_ALONE int note_user_of_port(__u32 source_port, __u64 flow)
+/* Devices send SNMP traps, CoAP readings and serial data in this way, and expect no answer. */
+HG_INLINE bool is_a_report(const struct hg_headers *headers)
 {
-	const int last = read_note(NOTE_LAST_USER, source_port, 0);
+	const __u32 from = headers->source_port, to = headers->port;
 
-	if (last >= 0 && last != (int)(flow & NOTE_VALUE_MASK))
-		note(NOTE_CROWDED, source_port, 0);
-	return write_note(NOTE_LAST_USER, source_port, 0, flow);
+	return (from == 161 && to == 162) || (from == to && (to == 5683 || to == 10001));
 }
 
-/* A service that @answers tells its clients itself, since their flows become connections. */
-HG_INLINE bool is_reflected(const struct packet *packet, bool answers)
+/* A returning source is no reflector, but may be a QUIC client whose port has changed. */
+HG_INLINE bool is_a_stranger_at_dns_or_quic(const struct packet *packet)
 {
-	const __u32 port = packet->headers.source_port;
+	return (packet->headers.port == DNS_PORT || packet->headers.port == HTTPS_PORT) &&
+	       packet->cache.standing <= STANDING_STRANGER;
+}
 
-	if (!is_amplifier(port) || (may_be_a_connection(packet->flow) &&
-				    state_of_connection(packet->flow) != NO_CONNECTION))
+/* Takes a known source's datagram, which has no proof. Its service may be one that @answers. */
+HG_INLINE bool is_reflected(struct xdp_md *ctx, const struct packet *packet, bool answers,
+			    __u64 now_ns)
+{
+	const struct hg_headers *headers = &packet->headers;
+	const __u32 port = headers->source_port;
+	const bool is_suspect = is_amplifier(port) && !is_a_report(headers);
+	const bool is_misplaced = answers && is_a_stranger_at_dns_or_quic(packet);
+
+	if (!(is_suspect || is_misplaced) || is_a_request(ctx, headers) ||
+	    (may_be_a_connection(packet->flow) && find_connection(packet->flow) != NO_CONNECTION))
 		return false;
-	return answers || port < WELL_KNOWN_PORTS ||
-	       is_fresh(value_of_note(NOTE_CROWDED, note_key(NOTE_CROWDED, port, 0)),
-			CROWDED_LASTS);
+	if (is_suspect && port < WELL_KNOWN_PORTS)
+		return true;
+
+	/* A VPN's peers share a port too, so a flow counts only once the server has ignored it. */
+	const bool counts = is_suspect || is_noted(NOTE_ARRIVAL, packet->flow, 0, REQUEST_LASTS);
+	const __u64 address = hg_source_hash(&globals.seed, 0, 0, &headers->source);
+	const int sharers = count_groups(NOTE_SHARERS, port, now_ns >> SHARERS_SHIFT,
+					 counts ? group_of(address) : 0);
+
+	if (is_suspect && sharers >= SHARERS_OF_AN_AMPLIFIERS_PORT)
+		return true;
+	return is_misplaced && (is_suspect || sharers >= SHARERS_OF_ANY_PORT) &&
+	       !is_a_stream(ctx, headers, packet->visit);
 }

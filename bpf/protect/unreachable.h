@@ -7,8 +7,15 @@
 
 #define ANSWER_AWAITED_S 30
 
-/* A stack tells each sender that a port is closed about once a second. */
+/*
+ * A stack sends each source one error a second. While it tells a source of other ports, its silence
+ * about this one proves less.
+ */
 #define UNREACHABLE_LASTS NOTE_MS(3000)
+#define NEXT_ERROR_DUE_NS 1000000000ULL
+
+/* A NOTE_ERROR has a finer time than other notes, in units of 4 ms. */
+#define ERROR_TIME_SHIFT 22
 
 HG_INLINE __u64 key_of_attempt(const union hg_address *remote, const union hg_address *local,
 			       __u16 local_port, __u32 family)
@@ -18,18 +25,38 @@ HG_INLINE __u64 key_of_attempt(const union hg_address *remote, const union hg_ad
 }
 
 /* A note that is over is erased, since its time would wrap and close the port again. */
-HG_INLINE bool was_told_unreachable(const struct hg_headers *headers)
+VERIFIED_ALONE int was_told_unreachable(const struct hg_headers *headers)
 {
+	if (!headers)
+		return false;
+
 	const __u64 attempt = key_of_attempt(&headers->source, &headers->destination, headers->port,
 					     headers->family);
 	const int noted = read_note(NOTE_UNREACHABLE, attempt, 0);
 
 	if (noted < 0)
 		return false;
-	if (is_fresh(noted, UNREACHABLE_LASTS))
-		return true;
-	erase_note(NOTE_UNREACHABLE, attempt, 0);
-	return false;
+	if (!is_fresh(noted, UNREACHABLE_LASTS)) {
+		erase_note(NOTE_UNREACHABLE, attempt, 0);
+		return false;
+	}
+
+	const int last =
+		read_note(NOTE_ERROR, headers->source.halves[0], headers->source.halves[1]);
+
+	return last >= 0 && (((coarse_time_ns() >> ERROR_TIME_SHIFT) - last) & NOTE_VALUE_MASK) <
+				    NEXT_ERROR_DUE_NS >> ERROR_TIME_SHIFT;
+}
+
+/* Takes the fields of the packet that an outgoing error quotes. */
+HG_INLINE void note_unreachable(const union hg_address *remote, const union hg_address *local,
+				__be16 local_port, __u32 family, __u32 protocol)
+{
+	write_note(NOTE_ERROR, remote->halves[0], remote->halves[1],
+		   coarse_time_ns() >> ERROR_TIME_SHIFT);
+	if (protocol == IPPROTO_UDP)
+		note(NOTE_UNREACHABLE, key_of_attempt(remote, local, bpf_ntohs(local_port), family),
+		     0);
 }
 
 /* Makes @remote known for a while at a local port, where no note of a request would cover it. */
@@ -93,13 +120,11 @@ VERIFIED_ALONE int note_ipv4_unreachable(struct __sk_buff *skb, __u32 offset)
 	if (bpf_skb_load_bytes(skb, offset, &error, sizeof(error)) ||
 	    error.outer.protocol != IPPROTO_ICMP || error.outer.ihl != 5 ||
 	    error.icmp.type != ICMP_UNREACHABLE || error.icmp.code == ICMP_NEEDS_FRAGMENTATION ||
-	    error.inner.protocol != IPPROTO_UDP || error.inner.ihl != 5)
+	    error.inner.ihl != 5)
 		return 0;
-	note(NOTE_UNREACHABLE,
-	     key_of_attempt(&(union hg_address){ .words = { error.inner.saddr } },
-			    &(union hg_address){ .words = { error.inner.daddr } },
-			    bpf_ntohs(error.udp.dest), HG_IPV4),
-	     0);
+	note_unreachable(&(union hg_address){ .words = { error.inner.saddr } },
+			 &(union hg_address){ .words = { error.inner.daddr } }, error.udp.dest,
+			 HG_IPV4, error.inner.protocol);
 	return 0;
 }
 
@@ -111,11 +136,9 @@ VERIFIED_ALONE int note_ipv6_unreachable(struct __sk_buff *skb, __u32 offset)
 	bpf_skb_load_bytes(skb, offset + offsetof(struct ipv6hdr, nexthdr), &protocol, 1);
 	if (protocol != IPPROTO_ICMPV6 ||
 	    bpf_skb_load_bytes(skb, offset + sizeof(struct ipv6hdr), &quote, sizeof(quote)) ||
-	    quote.icmp.type != ICMPV6_DEST_UNREACH || quote.inner.nexthdr != IPPROTO_UDP)
+	    quote.icmp.type != ICMPV6_DEST_UNREACH)
 		return 0;
-	note(NOTE_UNREACHABLE,
-	     key_of_attempt((const void *)&quote.inner.saddr, (const void *)&quote.inner.daddr,
-			    bpf_ntohs(quote.udp.dest), HG_IPV6),
-	     0);
+	note_unreachable((const void *)&quote.inner.saddr, (const void *)&quote.inner.daddr,
+			 quote.udp.dest, HG_IPV6, quote.inner.nexthdr);
 	return 0;
 }

@@ -10,10 +10,11 @@ import time
 
 import pytest
 
+from harness import guests
 from harness.capture import SECOND
 from harness.packets import ACK, SOURCE, SYN, fragments, icmp, ip, tcp, udp
 from harness.process import wait_until
-from harness.protected import FLOOD_PER_S, FLOODS, FLOOR, RTT_S, RULES, Capture, reflector
+from harness.protected import FLOOD_PER_S, FLOODS, FLOOR, RTT_S, RULES, Capture, reflector, rtp
 
 both_versions = pytest.mark.parametrize("version", [4, 6])
 
@@ -194,6 +195,18 @@ def test_a_client_may_have_an_amplifiers_port_but_answered_reflectors_are_shed(r
     assert not capture.run(replay).refused["vpn"] and capture.passed("flood") <= 5 * FLOOR
 
 
+@pytest.mark.parametrize("port, rejection", [
+    (53, "00008001 0000"), (53, "0000d004 0000"), (443, "ca00000000 08")])
+def test_a_reflection_is_shed_although_the_server_rejects_each_datagram(replay, port, rejection):
+    capture = Capture()
+    for number in range(FLOOD_PER_S * 3):
+        at_s, source = number / FLOOD_PER_S, reflector(capture)
+        capture.add(at_s, "flood", udp(source, port, source_port=27015, payload=b"HTTP/1.0 200"))
+        capture.add(at_s, None, udp(capture.edge, 27015, source_port=port, to=source,
+                                    payload=bytes.fromhex(rejection)))
+    assert capture.run(replay).passed("flood") <= 4 * FLOOR + 0.03 * capture.sent["flood"]
+
+
 @pytest.mark.parametrize("keys", [
     {"allow": "0.0.0.0/0"}, {"rules": [{"name": "a", "match": {"ports": 443}, "always": "pass"}]},
     {"protect": {"mode": "observe", "floor": "50/s"}}, {"observe": "on"}, {"protect": "off"}])
@@ -287,8 +300,65 @@ def test_a_router_learns_of_a_closed_port_from_the_error(headgate, link, version
     source = link.client_address[version]
     link.client.run("ping", "-c1", link.edge_address[version])
     wait_until(lambda: len(link.deliver([udp(source, 515)] * 500)) < 250, "the port to be shed")
-    link.edge.udp_server(514)
-    assert len(link.deliver([udp(source, 514)] * 500)) == 500
+    link.edge.udp_server(515)
+    assert len(link.deliver([udp(source, 515)] * 500)) == 500
+
+
+@both_versions
+def test_a_stream_to_a_guest_passes_whole_as_soon_as_its_receiver_starts(headgate, link, version):
+    guest = guests.container(link)
+    headgate.start(RULES)
+    source = link.client_address[version]
+    link.client.run("ping", "-c1", link.edge_address[version])
+    wait_until(lambda: len(link.deliver([udp(source, 443)] * 500)) < 250, "the port to be shed")
+    stream = [udp(source, 443, payload=rtp(number)) for number in range(500)]
+    link.deliver(stream[:10])
+    guest.namespace.udp_server(guest.port)
+    assert link.deliver(stream) == stream
+
+
+def closed_by_errors(capture, datagram, start_s, end_s):
+    """Linux tells a source once a second."""
+    kind = (3, 3) if capture.version == 4 else (1, 4)
+    for at_s in range(start_s, end_s):
+        capture.add(at_s, None, icmp(capture.edge, *kind, to=SOURCE[capture.version],
+                                     payload=datagram[14:]))
+
+
+@both_versions
+@pytest.mark.parametrize("make", [
+    lambda c: {}, lambda c: {"payload": c.rng.randbytes(40)},
+    lambda c: {"payload": rtp(len(c.packets)), "source_port": c.port()}],
+    ids=["same", "random", "any-source-port"])
+def test_a_flood_of_a_guests_closed_port_is_shed_until_an_error_is_overdue(replay, version, make):
+    capture, source = Capture(version), SOURCE[version]
+    closed_by_errors(capture, udp(source, 514), 0, 4)
+    capture.stream("flood", lambda c: udp(source, 514, **make(c)), FLOOD_PER_S, 0, 4)
+    capture.stream("open", lambda c: udp(source, 514, **make(c)), FLOOD_PER_S, 4, 5)
+    capture.run(replay)
+    assert capture.passed("flood") <= 5 * FLOOR + 0.01 * capture.sent["flood"]
+    assert not capture.refused["open"]
+
+
+def test_a_port_stays_closed_while_its_errors_give_way_to_anothers(replay):
+    capture, datagram = Capture(), udp(SOURCE[4], 514)
+    closed_by_errors(capture, datagram, 0, 1)
+    closed_by_errors(capture, tcp(SOURCE[4], 81), 1, 3)
+    capture.stream("flood", lambda c: datagram, FLOOD_PER_S, 0, 2.9)
+    assert capture.run(replay).passed("flood") <= 4 * FLOOR + 0.01 * capture.sent["flood"]
+
+
+def test_errors_close_no_port_to_real_streams_nor_one_that_has_answered(replay):
+    capture, source = Capture(), SOURCE[4]
+    capture.ask(0, None, capture.stranger())
+    for port in (53, 514, 5004):
+        closed_by_errors(capture, udp(source, port), 1, 3)
+    for make in (lambda c: udp(source, 53, source_port=c.port()),
+                 lambda c: udp(source, 514, payload=b"<13>Jan  2 16:20:19 web sshd: Connection "
+                               b"from port %d" % c.port()),
+                 lambda c: udp(source, 5004, payload=rtp(len(c.packets)))):
+        capture.stream("real", make, 20 * FLOOR, 1, 3)
+    assert not capture.run(replay).refused
 
 
 def test_a_router_names_what_it_cannot_tell_from_many_video_streams(headgate, link):

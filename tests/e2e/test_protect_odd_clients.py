@@ -3,8 +3,10 @@
 
 import pytest
 
-from harness.packets import ACK, SOURCE, SYN, icmp, tcp, udp
-from harness.protected import FLOOD_PER_S, FLOODS, FLOOR, RTT_S, TIMESTAMPS, Capture, reflector
+from harness.packets import ACK, SOURCE, SYN, icmp, quic, tcp, udp
+from harness.protected import (FLOOD_PER_S, FLOODS, FLOOR, RTT_S, RULES, TIMESTAMPS, Capture,
+                               reflector, rtp)
+from model.floods import dns_query
 
 both_versions = pytest.mark.parametrize("version", [4, 6])
 
@@ -104,12 +106,71 @@ def test_a_one_way_sender_may_have_an_amplifiers_port(replay):
     assert not capture.run(replay).refused["video"] and is_shed(capture, 3)
 
 
-def test_one_way_senders_may_share_a_source_port_at_a_service_that_answers_others(replay):
+@pytest.mark.parametrize("port, source_port", [(5000, 5004), (162, 161), (5683, 5683)])
+def test_one_way_senders_may_share_a_source_port(replay, port, source_port):
+    capture = Capture()
+    capture.ask(0, None, capture.stranger(), port)
+    capture.stream("real", lambda c: udp(reflector(c, 40), port, source_port=source_port),
+                   20 * FLOOR, 600, 603)
+    assert not capture.run(replay).refused
+
+
+def test_a_vpns_peers_that_share_a_source_port_need_one_retry(replay):
+    capture = Capture()
+    capture.ask(0, None, capture.stranger(), 443)
+    capture.stream("flood", FLOODS["quic"], FLOOD_PER_S, 0, 7)
+    for number in range(200):
+        peer, at_s = capture.stranger(), number / 200
+        capture.add(at_s + 0.5, "first", udp(peer, 443, source_port=51820))
+        capture.add(at_s + 5.5, "retry", udp(peer, 443, source_port=51820))
+    assert not capture.run(replay).refused["retry"] and is_shed(capture, 7)
+
+
+def test_streams_to_port_443_may_share_a_source_port(replay):
+    capture = Capture()
+    capture.ask(0, None, capture.stranger(), 443)
+    capture.stream("real", lambda c: udp(reflector(c, 100), 443, source_port=5004,
+                                         payload=rtp(len(c.packets))), 2000, 1, 3)
+    assert not capture.run(replay, RULES | {"protect": {"floor": "1000/s"}}).refused
+
+
+def test_a_lone_one_way_sender_may_have_an_amplifiers_port_where_others_get_answers(replay):
     capture = Capture()
     capture.ask(0, None, capture.stranger(), 5000)
-    sources = [capture.stranger() for _ in range(20)]
-    capture.stream("real", lambda c: udp(c.rng.choice(sources), 5000, source_port=5004),
-                   20 * FLOOR, 600, 603)
+    capture.stream("real", lambda c: udp(SOURCE[4], 5000, source_port=37810), 20 * FLOOR, 1, 3)
+    assert not capture.run(replay).refused
+
+
+@pytest.mark.parametrize("source_port", [27015, 11211])
+def test_real_clients_may_have_the_port_of_a_reflection(replay, source_port):
+    capture, resolver, browser = Capture(), SOURCE[4], "192.0.2.200"
+    for port, source in ((53, resolver), (443, browser)):
+        capture.ask(0, None, source, port)
+        capture.stream("flood", lambda c: udp(reflector(c), port, source_port=source_port),
+                       FLOOD_PER_S, 1, 3)
+    query = dns_query(capture.rng, "example.com")
+    capture.stream("real", lambda c: [udp(resolver, 53, source_port=source_port, payload=query),
+                                      quic(browser, source_port=source_port)], 50, 2, 3)
+    assert not capture.run(replay).refused["real"] and is_shed(capture, 6)
+
+
+def test_a_quic_client_may_move_to_the_port_of_a_reflection(replay):
+    capture = Capture()
+    capture.connect(0, None, SOURCE[4])
+    capture.ask(0, None, SOURCE[4], 443)
+    capture.stream("flood", lambda c: udp(reflector(c), 443, source_port=27015), FLOOD_PER_S, 1, 3)
+    capture.stream("real", lambda c: udp(SOURCE[4], 443, source_port=27015), 100, 2, 3)
+    assert not capture.run(replay).refused["real"] and is_shed(capture, 3)
+
+
+def test_peers_of_a_vpn_on_port_443_may_share_a_source_port(replay):
+    capture = Capture()
+    for number in range(100):
+        peer = f"203.0.113.{number}"
+        capture.add(number / 50, "real", udp(peer, 443, source_port=51820))
+        capture.add(number / 50, None, udp(capture.edge, 51820, source_port=443, to=peer,
+                                           payload=b"\x02" + bytes(91)))
+    capture.stream("real", lambda c: udp(reflector(c), 443, source_port=51820), 20 * FLOOR, 2, 4)
     assert not capture.run(replay).refused
 
 

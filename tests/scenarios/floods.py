@@ -135,6 +135,15 @@ def reflection(version, to):
 
 
 @flood
+def odd_reflection(version, to):
+    """The answers of 256 servers of no known amplifier. The servers here reject each one."""
+    return [Pattern(packets.udp(FORGED[version], port, to=to, source_port=27015,
+                                payload=b"\xff".ljust(1200, b"\x08")),
+                    REFLECTOR_MASK[version], TRANSPORT_OFFSET[version] + 6, f"udp/{port}")
+            for port in (53, 443)]
+
+
+@flood
 def carpet(version, to):
     """SYNs to 256 addresses."""
     [pattern] = syn(version, CARPET[version].split("/")[0])

@@ -32,7 +32,7 @@ RULES = {
     "caps": Rules(Path(__file__).with_name("caps.yaml").read_text, MAIN_FLOODS),
     "protect": Rules(lambda: "{protect: on, rules: []}",
                      ["syn", "ack", "rst", "quic", "dns", "udp", "icmp", "fragments", "reflection",
-                      "carpet", "any-port", "one-source", "closed-port", "pulses",
+                      "odd-reflection", "carpet", "any-port", "one-source", "closed-port", "pulses",
                       "rush", "early-rush", "busy"], everywhere=["mixed", "at-start"]),
     # Users keep copies of it.
     "web-edge-0.2.0": Rules(lambda: run("git", "-C", REPOSITORY, "show",

@@ -77,6 +77,10 @@ def reflector(capture, count=100):
     return f"2001:db8:7:{number}::1" if capture.version == 6 else f"203.0.113.{number}"
 
 
+def rtp(number):
+    return b"\x80\x21" + (number % 65536).to_bytes(2, "big") + bytes(40)
+
+
 def carpet(capture):
     host = capture.rng.randrange(10, 210)
     return f"2001:db8:ffff::{host:x}" if capture.version == 6 else f"198.18.0.{host}"
@@ -110,6 +114,8 @@ FLOODS = {
         c.stranger(), c.port(), c.rng.choice([ACK, ACK, SYN | ACK, RST]),
         payload=c.rng.choice([b"", b"data"]), tcp_options=c.rng.choice([b"", TIMESTAMPS])),
     "unlisted-reflection": lambda c: udp(reflector(c), c.port(), source_port=27015),
+    "unlisted-reflection-open-port": lambda c: fragments(
+        reflector(c, 250), 53, source_port=27015, size=3000, identity=c.rng.randrange(65536)),
     "few-reflectors": lambda c: udp(reflector(c, 3), 514, source_port=11211),
     "reflection-equal-ports": lambda c: udp(reflector(c), 1900, source_port=1900),
     "one-source-counting": lambda c: tcp(SOURCE[c.version], 443, ACK, to=carpet(c),
