@@ -50,7 +50,8 @@ HG_INLINE enum hg_cover hg_cover_in_trie(hg_map_lookup *lookup, void *trie, __u3
 
 	/*
 	 * An expired prefix must not hide a wider one. The loop counts up, since a recent verifier
-	 * finds no bound in what clang makes of a countdown, and then walks the whole program twice.
+	 * finds no bound in what clang makes of a countdown, and then walks the whole program
+	 * twice.
 	 */
 	for (__u32 tries = 0; tries <= 128; tries++) {
 		const struct hg_ban_trust_entry *entry = lookup(trie, &key);
