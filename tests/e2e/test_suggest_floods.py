@@ -147,6 +147,45 @@ def test_bots_as_light_as_clients_get_no_rule(suggest):
     assert "packets cannot tell from clients" in prose(advice)
 
 
+def calm_dns():
+    return stream(lambda rng: udp(rng.choice(addresses(50)), 53, source_port=any_port(rng),
+                                  payload=dns_query(rng, "example.com")),
+                  random.Random(SEED), 150, 5)
+
+
+@pytest.mark.parametrize("calm, make, words", [
+    (connections(addresses(500), 150), lambda rng: tcp(forged(rng), source_port=any_port(rng)),
+     "never come back or finish a handshake: they look forged"),
+    (calm_dns(), lambda rng: udp(forged(rng), 53, source_port=any_port(rng),
+                                 payload=dns_query(rng, "example.com")),
+     "they are forged, or clients that ask only once")], ids=["syn", "dns"])
+def test_a_modest_forgery_with_no_pattern_is_left_to_protect(suggest, calm, make, words):
+    advice = suggest(calm + flood(make, SEED, 500), calm=calm)
+    assert yaml.safe_load(advice) == {"rules": []}
+    assert words in prose(advice) and "`protect` sheds" in prose(advice)
+
+
+def repeated(make):
+    once = flood(make, SEED, 1000, 1)
+    return [(at + second * SECOND, frame) for second in range(5) for at, frame in once]
+
+
+def test_repeated_syns_are_not_taken_for_connections(suggest):
+    advice = suggest(real(1) + repeated(faithful_syn))
+    assert yaml.safe_load(advice) == {"rules": []} and "few finish a handshake" in prose(advice)
+
+
+@pytest.mark.parametrize("kind", ["dns-other-domain", "syn-one-ttl"])
+def test_the_pattern_of_a_forger_who_repeats_is_named(suggest, replay, kind):
+    attack = repeated(FLOODS[kind])
+    advice = suggest(real(1) + attack)
+    assert yaml.safe_load(advice) == {"rules": []} and "a forger who repeats" in prose(advice)
+    by_hand = {"name": "odd", "match": yaml.safe_load(re.search(r"{.*}", prose(advice))[0]),
+               "per": "all", "rate": "10/s"}
+    of_flood, of_real = refused_shares(replay, {"rules": [by_hand]}, attack, real(2))
+    assert of_flood >= 0.95 and of_real == 0
+
+
 def test_a_thin_sample_of_real_connections_is_not_taken_for_a_forgery(suggest):
     advice = suggest(connections(addresses(20000), 8000), calm=connections(addresses(50), 50))
     assert yaml.safe_load(advice) == {"rules": []}
@@ -212,7 +251,7 @@ def test_a_pattern_that_calm_traffic_shares_gets_a_rate_with_room(suggest, repla
 def test_real_clients_get_no_rule(suggest, calm_clients, per_second, clients):
     advice = suggest(real(1, per_second=per_second, clients=clients),
                      calm=real(0, clients=calm_clients))
-    assert yaml.safe_load(advice) == {"rules": []}
+    assert yaml.safe_load(advice) == {"rules": []} and "forge" not in advice
 
 
 def test_a_cap_on_any_udp_port_spares_this_host_s_replies(suggest):

@@ -2,9 +2,11 @@
 """`suggest --live --enforce | rule add -` on real clients, and the record of calm traffic."""
 
 import concurrent.futures
+import contextlib
 import itertools
 import os
 import random
+import re
 import socket
 import struct
 import time
@@ -152,6 +154,12 @@ def test_a_flood_that_the_rules_contain_gets_no_rule(headgate, link):
         player.stop()
 
 
+def test_a_flood_that_protect_sheds_gets_no_rule(headgate, link):
+    headgate.start({"protect": {"floor": "50/s"}, "rules": []})
+    forge(link, tcp("20.0.0.0", 443, tcp_options=SYN_OPTIONS))
+    assert yaml.safe_load(advice_with(headgate, "Contained already by `protect`")) == {"rules": []}
+
+
 @pytest.mark.slow
 def test_a_flood_that_gets_around_a_cap_is_not_called_contained(headgate, link):
     headgate.start({"rules": [{"name": "dns", "match": {"proto": "udp", "ports": 53}, "per": "all",
@@ -160,7 +168,7 @@ def test_a_flood_that_gets_around_a_cap_is_not_called_contained(headgate, link):
     advice_with(headgate, "no great excess")
     forge(link, udp("40.0.0.0", 53, payload=os.urandom(2) + QUERY), 600)
     play(link, flood(FLOODS["dns-subdomains"], seconds=1), 3000)
-    advice_with(headgate, "Verdict: no rule. These are real clients, or bots")
+    advice_with(headgate, "an attack that packets cannot tell from clients")
 
 
 @pytest.mark.timed
@@ -189,6 +197,34 @@ def test_real_bots_are_limited_if_heavy_and_else_left_alone(headgate, link, worl
             wait_until(lambda: headgate.rule(rule["name"])["limited"], "a limited bot")
             wait_until(lambda: min(map(len, visitors.since(start))) >= 20, "enough requests")
     assert all(map(all, visitors.since(0)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("attack, service, words", [
+    ("bots", "tcp/443", "packets cannot tell from clients"),
+    ("repeats", "tcp/443", "few finish a handshake"),
+    ("heavy", "udp/53", "send far more than any calm one")])
+def test_what_protect_lets_pass_is_explained(headgate, link, world, attack, service, words):
+    def source(rng):
+        return f"100.64.{rng.randrange(200, 208)}.{rng.randint(1, 250)}"
+
+    Site(link)
+    headgate.start({"protect": {"floor": "100/s"}, "rules": []})
+    rng = random.Random(0)
+    with Visitors(*[world.connects, world.resolves] * 2, pause_s=0.05), \
+            contextlib.ExitStack() as stack:
+        advice_with(headgate, "no great excess")
+        if attack == "bots":
+            stack.enter_context(Visitors(*[lambda: world.connects(source=source(rng))] * 4,
+                                         pause_s=0.002))
+        elif attack == "repeats":
+            link.play([tcp(source(rng), source_port=any_port(rng)) for _ in range(1000)], 2000)
+        else:
+            link.play([udp("100.64.240.1", 53, source_port=any_port(rng),
+                           payload=dns_query(rng, "example.com")) for _ in range(1000)], 2000)
+        wait_until(lambda: re.search(f"(?s){service}: .*suggest --live",
+                                     headgate.cli("status").stdout), "the pointer")
+        assert len(follow(headgate, words)) == (attack == "heavy")
 
 
 @pytest.mark.timed

@@ -40,7 +40,9 @@ static double growth_of(const struct finding *finding)
 /* Real clients may ask only once. They give themselves away by growing with another service's. */
 static bool is_part_of_crowd(const struct diagnosis *diagnosis, const struct finding *finding)
 {
-	if (finding->remedy != REMEDY_CAP_NEWCOMERS || role_of(&finding->service) != ROLE_ASKS ||
+	if ((finding->remedy != REMEDY_CAP_NEWCOMERS &&
+	     finding->remedy != NO_RULE_MODEST_FORGERY) ||
+	    role_of(&finding->service) != ROLE_ASKS ||
 	    finding->signature.count > finding->service.count || finding->calm_per_s <= 0)
 		return false;
 	for (size_t i = 0; i < diagnosis->count; i++)

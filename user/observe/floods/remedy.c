@@ -204,6 +204,13 @@ static void cap_all_sources(const struct evidence *evidence, const struct suspec
 		cap(suspects, REMEDY_CAP_UNASKED, excess_per_s, out);
 	else if (!is_unknown_port || once_per_s >= LEAST_UNKNOWN_FLOOD_PER_S)
 		cap(suspects, REMEDY_CAP_NEWCOMERS, once_per_s, out);
+	if (out->remedy != NO_RULE_LIKE_CLIENTS)
+		return;
+	out->signature = suspects->signature;
+	if (once_per_s >= MOST_SHARE * excess_per_s)
+		out->remedy = NO_RULE_MODEST_FORGERY;
+	else if (role == ROLE_OPENS || suspects->is_strange)
+		out->remedy = NO_RULE_ODD_REPEATS;
 }
 
 /* Leaves the remedy alone if nothing tells the excess from real clients. */

@@ -22,6 +22,8 @@ enum remedy {
 	/* These say why there is none. */
 	NO_RULE_CONTAINED,
 	NO_RULE_LIKE_CLIENTS,
+	NO_RULE_MODEST_FORGERY, /* A cap with room for calm traffic would refuse too little. */
+	NO_RULE_ODD_REPEATS,	/* They are unlike clients, but take the same way past a cap. */
 	NO_RULE_FEW_FLOWS,
 	NO_RULE_KNOWN_SOURCE,
 	NO_RULE_LONG_EXEMPTION,

@@ -192,9 +192,15 @@ static const char *why_no_rules(const struct diagnosis *diagnosis)
 	case NO_RULE_TOO_LITTLE_CALM:
 		return "no rule, since there is too little calm traffic to judge.";
 	case NO_RULE_LIKE_CLIENTS:
-		return "no rule. These are real clients, or bots that packets cannot tell from clients.";
+		return "no rule. This may be a crowd, or an attack that packets cannot tell from clients. `headgate top --by network` shows whether a few networks send it.";
+	case NO_RULE_MODEST_FORGERY:
+		return "no rule, since one with room for calm traffic would refuse little. `protect` sheds such packets above its floor, so turn that on or lower the floor.";
+	case NO_RULE_ODD_REPEATS:
+		return "no rule, since a client that retries looks the same. If they have a pattern that no client needs, write a `per: all` rate for it that does not spare `seen`.";
+	case NO_RULE_FEW_FLOWS:
+		return "no rule, since any could slow a real transfer. If that source is no client, `headgate ban` it.";
 	default:
-		return "no rule, since any would also refuse real clients.";
+		return "no rule, since any could also refuse real clients.";
 	}
 }
 

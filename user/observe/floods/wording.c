@@ -28,8 +28,20 @@ static const char *why_flood(const struct finding *finding)
 			       "They are replies, as from reflectors." :
 			       "They are unlike those of any calm connection.";
 	default:
-		return "No source comes back: they look forged.";
+		return "Most never come back: they look forged.";
 	}
+}
+
+static void say_odd_repeats(FILE *out, const struct finding *finding)
+{
+	CLEANUP(free) char *match = signature_text(&finding->signature, NULL);
+
+	fputs(role_of(&finding->service) == ROLE_OPENS ?
+		      "They come back, but few finish a handshake: a forger who repeats, or clients that get no answer." :
+		      "They come back: bots, a forger who repeats, or a new kind of client.",
+	      out);
+	if (finding->signature.count > finding->service.count)
+		fprintf(out, " Unlike calm traffic, nearly all fit %s.", match);
 }
 
 static void say_why_no_rule(FILE *out, const struct finding *finding)
@@ -39,11 +51,23 @@ static void say_why_no_rule(FILE *out, const struct finding *finding)
 
 	switch (finding->remedy) {
 	case NO_RULE_CONTAINED:
-		fprintf(out, "Contained already by rule %s: %s/s pass.", refuser,
+		fprintf(out, "Contained already by %s: %s/s pass.",
+			finding->refuser_reason == HG_REASON_PROTECT ?
+				"`protect`" :
+				text_format("rule %s", refuser).s,
 			text_scaled(finding->passing_per_s).s);
 		if (finding->refuser_needs_seen)
 			fputs(" Add `seen` to its `spare`, or new clients compete with the flood.",
 			      out);
+		break;
+	case NO_RULE_MODEST_FORGERY:
+		fputs(role_of(&finding->service) == ROLE_ASKS ?
+			      "Most never come back: they are forged, or clients that ask only once." :
+			      "Most never come back or finish a handshake: they look forged.",
+		      out);
+		break;
+	case NO_RULE_ODD_REPEATS:
+		say_odd_repeats(out, finding);
 		break;
 	case NO_RULE_FEW_FLOWS:
 		fprintf(out, "A few flows, which may be real transfers; %s sends most.",
