@@ -9,6 +9,7 @@
 
 #include "action/cookie_check.h"
 #include "connection/blind.h"
+#include "connection/protocols.h"
 #include "connection/requests.h"
 #include "protect/unreachable.h"
 
@@ -99,7 +100,7 @@ HG_INLINE bool is_reply(const struct hg_headers *headers, __u64 flow)
 		!is_ntp && is_noted(NOTE_SERVER, key_of_local_port(headers), 0, SERVER_LASTS);
 	const __u32 window = reply_window(headers);
 
-	if (!is_server && is_noted(NOTE_REQUEST, flow, 0, REQUEST_LASTS))
+	if (!is_server && was_requested(flow))
 		return false;
 	if (!is_noted(NOTE_ARRIVAL, flow, 0, window)) {
 		if (is_server)
@@ -154,7 +155,7 @@ VERIFIED_ALONE int follow_datagram(struct __sk_buff *skb, const struct hg_header
 	if (state >= HG_FLOW_TALKING)
 		return keep_connection(flow, state);
 	if (!is_reply(headers, flow)) {
-		note(NOTE_REQUEST, flow, 0);
+		note_request(flow);
 		expect_fragments(&headers->destination, &headers->source, headers);
 		return 0;
 	}
@@ -281,9 +282,9 @@ VERIFIED_ALONE int follow_icmp(struct __sk_buff *skb)
 	if (!policy_at(policies.active)->protect)
 		return 0;
 	if (type == bpf_htons(ETH_P_IP))
-		return note_ping(skb, offset, HG_IPV4) + note_ipv4_unreachable(skb, offset);
+		return note_icmp(skb, offset, HG_IPV4);
 	if (type == bpf_htons(ETH_P_IPV6))
-		return note_ping(skb, offset, HG_IPV6) + note_ipv6_unreachable(skb, offset);
+		return note_icmp(skb, offset, HG_IPV6);
 	return 0;
 }
 

@@ -86,19 +86,13 @@ HG_INLINE void fetch_lines(const struct packet *packet, __u64 rules)
 			fetch(set_of(buckets[i]));
 }
 
-/* Returns the key of the note that would prove a packet of no known connection, or 0. */
-HG_INLINE __u64 key_of_proving_note(struct xdp_md *ctx, const struct packet *packet)
+HG_INLINE bool may_answer_a_challenge(struct xdp_md *ctx, const struct packet *packet)
 {
-	const struct hg_headers *headers = &packet->headers;
+	const struct tcphdr *tcp = header_at(ctx, packet->headers.transport_offset, sizeof(*tcp));
 
-	if (is_datagram(headers))
-		return note_key(NOTE_REQUEST, packet->flow, 0);
-	if (!may_be_connected(headers))
-		return 0;
-
-	const struct tcphdr *tcp = header_at(ctx, headers->transport_offset, sizeof(*tcp));
-
-	return tcp ? note_key(NOTE_CHALLENGE, packet->flow, bpf_ntohl(tcp->ack_seq)) : 0;
+	return !tcp ||
+	       value_of_unlikely_note(NOTE_CHALLENGE, note_key(NOTE_CHALLENGE, packet->flow,
+							       bpf_ntohl(tcp->ack_seq))) >= 0;
 }
 
 /* Returns whether no packet of this flow has come in the last seconds, not even a SYN. */
@@ -160,11 +154,7 @@ HG_INLINE enum proof glance_at_flow(struct xdp_md *ctx, struct cpu_state *cpu)
 		return PROOF_OF_HANDSHAKE;
 	if (state != NO_CONNECTION)
 		return PROOF_UNASKED;
-
-	const __u32 kind = is_segment ? NOTE_CHALLENGE : NOTE_REQUEST;
-	const __u64 proving_key = key_of_proving_note(ctx, packet);
-
-	if (!proving_key || value_of_unlikely_note(kind, proving_key) >= 0)
+	if (is_segment ? may_answer_a_challenge(ctx, packet) : may_be_requested(packet->flow))
 		return PROOF_UNASKED;
 	return (is_segment ? is_plainly_stray(cpu) : repeats_no_quic_id(ctx, packet)) ?
 		       PROOF_NONE :

@@ -14,6 +14,7 @@
 
 #include "connection/blind.h"
 #include "connection/quic.h"
+#include "connection/requests.h"
 #include "connection/socket.h"
 #include "connection/services.h"
 
@@ -116,9 +117,7 @@ VERIFIED_ALONE int prove_datagram(struct xdp_md *ctx, const struct hg_headers *h
 	}
 	if (state != NO_CONNECTION)
 		keep_connection(flow, state + (state < HG_FLOW_TALKING));
-	return state == HG_FLOW_TALKING || is_noted(NOTE_REQUEST, flow, 0, REQUEST_LASTS) ?
-		       PROOF_OF_REQUEST :
-		       PROOF_NONE;
+	return state == HG_FLOW_TALKING || was_requested(flow) ? PROOF_OF_REQUEST : PROOF_NONE;
 }
 
 HG_INLINE enum proof prove(struct xdp_md *ctx, const struct hg_headers *headers)

@@ -1,47 +1,59 @@
 /* SPDX-License-Identifier: MIT */
-/* Knows how DNS and QUIC begin: what a client asks with, and how a server turns junk down. */
+/*
+ * Remembers the UDP flows that this side began. A busy resolver awaits thousands of answers, and
+ * nothing else would prove one whose note is lost. So such a note may take any place in its cache
+ * line, and replaces the oldest there.
+ */
 #pragma once
 
-#include "connection/quic.h"
+#include "connection/tables.h"
 
-#define DNS_PORT 53
-#define HTTPS_PORT 443
+#define REQUEST_WAYS 8
 
-#define DNS_RESPONSE 0x8000
-#define DNS_CODE_MASK 0x000f
-#define DNS_FORMAT_ERROR 1
-#define DNS_NOT_IMPLEMENTED 4
-
-struct dns_start {
-	__be16 id, flags, questions;
-};
-
-HG_INLINE bool is_a_request(struct xdp_md *ctx, const struct hg_headers *headers)
+/* Adding a way's number gives the key of that place. */
+HG_INLINE __u64 key_of_request(__u64 flow)
 {
-	if (headers->port != DNS_PORT)
-		return headers->traits & HG_TRAIT_NEW;
-
-	const struct dns_start *dns = header_at(ctx, payload_offset(headers), sizeof(*dns));
-
-	return dns && !(dns->flags & bpf_htons(DNS_RESPONSE)) && dns->questions == bpf_htons(1);
+	return note_key(NOTE_REQUEST, flow, 0) / REQUEST_WAYS * REQUEST_WAYS;
 }
 
-/* Takes an outgoing datagram. QUIC's version negotiation has the version 0. */
-VERIFIED_ALONE int is_a_rejection(struct __sk_buff *skb, const struct hg_headers *headers)
+VERIFIED_ALONE int note_request(__u64 flow)
 {
-	union {
-		struct dns_start dns;
-		struct quic_header quic;
-	} start;
+	const __u64 key = key_of_request(flow);
+	const __u32 now = note_time();
+	__u64 oldest = 0; /* an age, above the number of its way */
 
-	if (!headers || (headers->source_port != DNS_PORT && headers->source_port != HTTPS_PORT) ||
-	    bpf_skb_load_bytes(skb, payload_offset(headers), &start, sizeof(start)))
+#pragma unroll
+	for (__u32 way = 0; way < REQUEST_WAYS; way++) {
+		const __u64 *place = place_of_note(NOTE_REQUEST, key + way);
+		const __u64 entry = place ? READ_ONCE(*place) : 0;
+		/* Another CPU's time may be one ahead. */
+		const __u64 age = !((entry ^ key) >> HG_NOTE_INDEX_BITS) ? NOTE_VALUE_MASK + 2 :
+				  !entry				 ? NOTE_VALUE_MASK + 1 :
+					   (now + 1 - entry) & NOTE_VALUE_MASK;
+
+		oldest = opaque(hg_max(oldest, age * REQUEST_WAYS + way));
+	}
+	put_note(NOTE_REQUEST, key + oldest % REQUEST_WAYS, now);
+	return 0;
+}
+
+HG_INLINE bool may_be_requested(__u64 flow)
+{
+	const __u64 key = key_of_request(flow);
+	const __u64 *tags = tags_near_note(NOTE_REQUEST, key);
+
+	return unlikely(!tags) || hg_has_tag(READ_ONCE(*tags), hg_note_tag(key));
+}
+
+VERIFIED_ALONE int was_requested(__u64 flow)
+{
+	const __u64 key = key_of_request(flow);
+
+	if (!may_be_requested(flow))
 		return false;
-	if (headers->source_port == HTTPS_PORT)
-		return (start.quic.type & QUIC_LONG_HEADER) && !start.quic.version;
-
-	const __u32 code = bpf_ntohs(start.dns.flags) & (DNS_RESPONSE | DNS_CODE_MASK);
-
-	return code == (DNS_RESPONSE | DNS_FORMAT_ERROR) ||
-	       code == (DNS_RESPONSE | DNS_NOT_IMPLEMENTED);
+#pragma unroll
+	for (__u32 way = 0; way < REQUEST_WAYS; way++)
+		if (is_fresh(value_of_note(NOTE_REQUEST, key + way), REQUEST_LASTS))
+			return true;
+	return false;
 }

@@ -28,9 +28,15 @@ HG_INLINE bool is_seen(enum sighting sighting)
 	return sighting >= SIGHTING_REPEAT;
 }
 
-/* The state of a source that was served once. Its time is an hour early, so that it evicts nobody.
+/*
+ * The states of a source that was served once. Each is the number of hours by which the entry's
+ * time is early, so that it evicts no better entry. A source that was served in a flood may be
+ * forged.
  */
-#define SERVED_ONCE 1
+enum served {
+	SERVED_WHILE_CALM = 1,
+	SERVED_WHILE_BUSY,
+};
 
 /* A first packet's time is in steps of 8 ms, and wraps after 137 s. */
 #define SEEN_STEP_SHIFT 23
@@ -225,6 +231,14 @@ HG_INLINE __u64 key_of_first_packet(const struct packet *packet)
 	return repeats_its_ports(&packet->headers) ? packet->flow : packet->visit;
 }
 
+HG_INLINE bool was_served(__u64 entry, __u32 now_s)
+{
+	const __u32 hours = hg_timed_state(entry);
+
+	return hours && hours <= SERVED_WHILE_BUSY &&
+	       hg_timed_until_s(entry) + hours * CAME_BACK_LASTS_S >= now_s;
+}
+
 /* Records a packet, which has @key among the first packets. */
 HG_INLINE enum sighting record_sighting(__u64 visit, __u64 key)
 {
@@ -248,8 +262,7 @@ HG_INLINE enum sighting record_sighting(__u64 visit, __u64 key)
 
 	if (unlikely(sighting == SIGHTING_REPEAT) && remember_visit(visits, visit, now_s))
 		count_insert(HG_OPTIONAL_SEEN);
-	if (unlikely(hg_timed_state(entry) == SERVED_ONCE) && sighting < SIGHTING_SERVED &&
-	    until_s + CAME_BACK_LASTS_S >= now_s)
+	if (unlikely(entry) && sighting < SIGHTING_SERVED && was_served(entry, now_s))
 		return SIGHTING_SERVED;
 	/* A new connection may use the ports of an old one. */
 	return sighting == SIGHTING_LATE && key != visit ? SIGHTING_FIRST : sighting;
@@ -274,11 +287,12 @@ HG_INLINE enum sighting sighting_of(struct packet *packet)
 	return packet->cache.sighting;
 }
 
-/* An entry that is dated @age_s back ends sooner, and evicts none that would outlast it. */
-VERIFIED_ALONE int remember_served(const struct hg_headers *headers, __u32 age_s)
+/* @served is an enum served. */
+VERIFIED_ALONE int remember_served(const struct hg_headers *headers, __u32 served)
 {
 	const __u64 visit = headers ? key_of_visit(headers) : 0;
 	union hg_seen_line *line = seen_line(hg_came_back_line_of(visit, constants.sources));
+	const __u32 age_s = (served - SERVED_WHILE_CALM) * CAME_BACK_LASTS_S;
 	const __u32 served_s = hg_max(flow_time_s(), age_s + 1) - age_s;
 
 	if (!line || hg_timed_until_s(hg_timed_get(&line->came_back, visit)) >= served_s)
@@ -287,7 +301,7 @@ VERIFIED_ALONE int remember_served(const struct hg_headers *headers, __u32 age_s
 	for (int way = 0; way < HG_TIMED_WAYS; way++)
 		if (hg_timed_until_s(READ_ONCE(line->came_back.ways[way])) <= served_s)
 			return hg_timed_try_put(&line->came_back,
-						hg_timed_entry(visit, SERVED_ONCE, served_s));
+						hg_timed_entry(visit, served, served_s));
 	return 0;
 }
 

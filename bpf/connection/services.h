@@ -34,6 +34,12 @@ HG_INLINE struct hg_budget *budget_at(struct hg_protect *state, __u32 id)
 	return &state->budgets[bounded(id, HG_BUDGETS)];
 }
 
+/* This lapses without the daemon, since somebody may then start a container. */
+HG_INLINE bool delivers_only_locally(void)
+{
+	return globals.only_local_until_s > flow_time_s();
+}
+
 /* A macvlan or ipvlan container gets its packets without any forwarding. */
 HG_INLINE bool is_for_this_host(const struct hg_protect *state, const struct hg_headers *headers)
 {
@@ -138,7 +144,10 @@ VERIFIED_ALONE int credit_service(const struct hg_headers *headers, __u64 flow)
 	return 0;
 }
 
-/* These are the ports of servers that attackers get to answer a forged request at length. */
+/*
+ * These are the ports of servers that attackers get to answer a forged request at length. CoAP's
+ * and Ubiquiti's are left out, since devices also send one-way reports from 5683 and 10001.
+ */
 HG_INLINE bool is_amplifier(__u16 port)
 {
 	switch (port) {
@@ -162,8 +171,6 @@ HG_INLINE bool is_amplifier(__u16 port)
 	case 3702:  /* WS-Discovery */
 	case 5093:  /* Sentinel's licence server */
 	case 5353:  /* mDNS */
-	case 5683:  /* CoAP */
-	case 10001: /* Ubiquiti's discovery */
 	case 10074: /* Mitel's TP-240 */
 	case 11211: /* memcached */
 	case 32414: /* Plex */

@@ -33,8 +33,7 @@ enum note_kind {
 
 	/* This side has sent a number that no forger can know. */
 	NOTE_CHALLENGE = HG_NOTES_OF_CHALLENGES * 16,
-	NOTE_UNREACHABLE, /* This side has told a source that a UDP port is closed. */
-	NOTE_ERROR,	  /* This side has told a source that anything is unreachable. */
+	NOTE_ERROR, /* This side has told a source that something is unreachable. */
 
 	/* This side has sent the flow's first datagram. */
 	NOTE_REQUEST = HG_NOTES_OF_THIS_SIDE * 16,
@@ -84,9 +83,15 @@ HG_INLINE __u64 *place_of_note(__u32 kind, __u64 key)
 	return note_word(index_of_note(kind, key));
 }
 
+/* One word has the tags of all notes in a cache line. */
+HG_INLINE __u64 *tags_near_note(__u32 kind, __u64 key)
+{
+	return note_word(HG_NOTES + index_of_note(kind, key) / 8);
+}
+
 HG_INLINE __u8 *tag_of_note(__u32 kind, __u64 key)
 {
-	__u8 *tags = (__u8 *)note_word(HG_NOTES + index_of_note(kind, key) / 8);
+	__u8 *tags = (__u8 *)tags_near_note(kind, key);
 
 	return tags ? tags + opaque(key) % 8 : NULL;
 }
@@ -232,7 +237,7 @@ HG_INLINE bool may_be_a_connection(__u64 flow)
 {
 	const __u64 *tags = tags_of_connection(flow);
 
-	return unlikely(!tags) || hg_has_connection_tag(READ_ONCE(*tags), flow);
+	return unlikely(!tags) || hg_has_tag(READ_ONCE(*tags), hg_connection_tag(flow));
 }
 
 /* Returns an enum hg_flow_state, or NO_CONNECTION. */

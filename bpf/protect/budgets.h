@@ -22,7 +22,7 @@
 enum charged {
 	REFUSED,
 	CHARGED,
-	CHARGED_WHILE_CALM, /* Nine tenths of the budget are left, so no flood has begun. */
+	CHARGED_WHILE_CALM, /* Nine tenths of the budget are left, or the excess is a crowd. */
 };
 
 HG_INLINE __u64 debt_ns(const __u64 *full_ns, __u64 now_ns)
@@ -45,7 +45,7 @@ HG_INLINE bool take_extra_token(struct hg_watch *watch, __u32 budget_id, __u64 n
 HG_INLINE enum charged refuse_at(struct hg_protect *state, __u32 budget_id, __u64 now_ns)
 {
 	if (unlikely(take_extra_token(watch_of(state, budget_id), budget_id, now_ns)))
-		return CHARGED;
+		return CHARGED_WHILE_CALM;
 	add_to_tally(budget_id, HG_TALLY_REFUSED, now_ns);
 	return REFUSED;
 }

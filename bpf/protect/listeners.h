@@ -11,6 +11,13 @@
 /* So many repeats in a second are aimed at one port, and are not a part of a scattered flood. */
 #define ONE_WAY_REPEATS 16
 
+/* While all is calm, they may be this far apart. */
+#define CALM_REPEATS_APART_S 600
+
+/* A stack sends each source one ICMP error a second. */
+#define NEXT_ERROR_DUE NOTE_MS(1010)
+#define ERRORS_REMEMBERED NOTE_MS(3600 * 1000)
+
 /* A source scatters if it sends to so many of 16 groups of unused ports within 69 s. */
 #define SCATTERED_PORTS 9
 
@@ -20,7 +27,7 @@
 /* Returns whether only a socket of this host can receive the packet. */
 HG_INLINE bool has_only_sockets(const struct hg_protect *state, const struct hg_headers *headers)
 {
-	return globals.delivers_only_locally && is_for_this_host(state, headers);
+	return delivers_only_locally() && is_for_this_host(state, headers);
 }
 
 VERIFIED_ALONE int has_udp_socket(struct xdp_md *ctx, const struct hg_headers *headers)
@@ -43,29 +50,50 @@ HG_INLINE bool scatters(const struct packet *packet, __u64 now_ns)
 			    group_of(packet->visit)) >= SCATTERED_PORTS;
 }
 
-/*
- * Returns whether an ICMP error shows that the port is closed. That is up to a second old, and a
- * receiver may have started since. So it counts neither against a socket, nor against a stream.
- */
-HG_INLINE bool is_turned_away(struct xdp_md *ctx, const struct hg_protect *state,
-			      const struct packet *packet)
-{
-	const struct hg_headers *headers = &packet->headers;
-
-	return !has_only_sockets(state, headers) && was_told_unreachable(headers) &&
-	       !is_a_stream(ctx, headers, packet->visit) &&
-	       !(is_for_this_host(state, headers) && has_udp_socket(ctx, headers));
-}
-
 enum listener {
 	NO_LISTENER,
 	MAYBE_A_LISTENER, /* The packet passes, but the port does not count as used. */
 	A_LISTENER,
 };
 
+HG_INLINE enum listener find_socket(struct xdp_md *ctx, struct hg_budget *budget,
+				    const struct hg_headers *headers, __u64 now_ns)
+{
+	const __u16 period = now_ns >> SOCKET_CHECK_SHIFT;
+
+	if (budget->checked_at == period)
+		return NO_LISTENER;
+	budget->checked_at = period;
+	return has_udp_socket(ctx, headers) ? A_LISTENER : NO_LISTENER;
+}
+
+/*
+ * Returns whether a known source's datagram is believed where no socket tells. The port counts as
+ * used only in a later second, since an error for its first datagrams may be on its way.
+ */
+HG_INLINE enum listener guess_listener(struct hg_budget *budget, const struct packet *packet,
+				       bool is_calm, __u64 now_ns)
+{
+	const __u16 now_s = now_ns >> HG_FLOW_TIME_SHIFT, idle_s = now_s - budget->checked_at;
+	const __u32 before = budget->repeats;
+	const __u32 counted_s = is_calm ? CALM_REPEATS_APART_S : before >= ONE_WAY_REPEATS;
+	const __u32 repeats = 1 + (idle_s <= counted_s ? before : 0);
+
+	if (idle_s || before < ONE_WAY_REPEATS) {
+		budget->checked_at = now_s;
+		budget->repeats = repeats < ONE_WAY_REPEATS ? repeats : ONE_WAY_REPEATS;
+	}
+	if (repeats < ONE_WAY_REPEATS &&
+	    (packet->cache.sighting == SIGHTING_UNSURE || scatters(packet, now_ns)))
+		return NO_LISTENER;
+	return before && idle_s && (is_calm || repeats >= ONE_WAY_REPEATS) ? A_LISTENER :
+									     MAYBE_A_LISTENER;
+}
+
 /*
  * Returns whether something listens at an unused UDP port that has never answered, as syslog does
- * not. Behind NAT or a bridge nothing tells, so there a sender is believed unless it scatters.
+ * not. Behind NAT or a bridge a sender is believed, unless it draws errors or scatters. An error is
+ * up to a second old, and a receiver may have started since, so it does not count against a stream.
  */
 VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet *packet,
 					__u64 now_ns)
@@ -78,28 +106,27 @@ VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet 
 	const struct hg_headers *headers = &packet->headers;
 	struct hg_budget *budget = budget_at(state, budget_id_of(headers));
 
-	if (has_only_sockets(state, headers)) {
-		const __u16 period = now_ns >> SOCKET_CHECK_SHIFT;
+	if (has_only_sockets(state, headers))
+		return find_socket(ctx, budget, headers, now_ns);
 
-		if (budget->checked_at == period)
-			return NO_LISTENER;
-		budget->checked_at = period;
-		return has_udp_socket(ctx, headers) ? A_LISTENER : NO_LISTENER;
+	const int last_error = last_error_to(headers);
+	const bool has_drawn_errors = is_fresh(last_error, ERRORS_REMEMBERED);
+
+	if (has_drawn_errors &&
+	    (is_a_stream(ctx, headers, packet->visit) ||
+	     (is_for_this_host(state, headers) && has_udp_socket(ctx, headers))))
+		return A_LISTENER;
+	if (is_fresh(last_error, NEXT_ERROR_DUE)) {
+		if (budget->repeats)
+			budget->repeats = 0;
+		return NO_LISTENER;
 	}
 
-	const __u16 now_s = now_ns >> HG_FLOW_TIME_SHIFT;
-	const __u32 repeats = budget->checked_at == now_s ? budget->repeats : 0;
+	const bool is_calm = debt_ns(&state->budgets[HG_BUDGET_IDLE_UDP].full_ns, now_ns) <=
+			     PACE_BURST_NS / 10 / IDLE_FLOORS;
+	const enum listener guess = guess_listener(budget, packet, is_calm, now_ns);
 
-	if (repeats >= ONE_WAY_REPEATS)
-		return NO_LISTENER;
-	budget->checked_at = now_s;
-	budget->repeats = repeats + 1;
-	if (repeats + 1 == ONE_WAY_REPEATS || debt_ns(&state->budgets[HG_BUDGET_IDLE_UDP].full_ns,
-						      now_ns) <= PACE_BURST_NS / 10 / IDLE_FLOORS)
-		return A_LISTENER;
-	if (packet->cache.sighting == SIGHTING_UNSURE || scatters(packet, now_ns))
-		return NO_LISTENER;
-	return MAYBE_A_LISTENER;
+	return has_drawn_errors && guess == A_LISTENER ? MAYBE_A_LISTENER : guess;
 }
 
 VERIFIED_ALONE int finds_a_service(struct xdp_md *ctx, const struct packet *packet, __u64 now_ns)
@@ -115,8 +142,7 @@ VERIFIED_ALONE int finds_a_service(struct xdp_md *ctx, const struct packet *pack
 
 	if (headers->protocol == IPPROTO_TCP)
 		return answers || is_blind_at(headers);
-	if (is_reflected(ctx, packet, answers, now_ns) ||
-	    (!answers && is_turned_away(ctx, state, packet)))
+	if (is_reflected(ctx, packet, answers, now_ns))
 		return false;
 
 	const enum listener listener = answers || is_recent(budget->used_at, now_ns) ?

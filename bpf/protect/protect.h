@@ -17,9 +17,7 @@
 #include "protect/listeners.h"
 #include "protect/strays.h"
 
-#define BRIEFLY_SERVED_LASTS_S 130
-
-#define REFUSED_ONCE (SERVED_ONCE + 1)
+#define REFUSED_ONCE (SERVED_WHILE_BUSY + 1)
 
 #define NTP_BYTES 48
 #define NTP_CLIENT 3
@@ -27,18 +25,15 @@
 #define NTP_LAST_STRATUM 16
 #define NTP_FLOORS 32
 
-/*
- * A SYN or a datagram that was served while all was calm makes its source known for an hour. At
- * other times a datagram does so briefly, since a sender that only reports would never retry.
- */
+/* A source that is served is known for an hour. In a flood, a handshake must show that. */
 HG_INLINE void note_admission(const struct hg_headers *headers, enum charged charged)
 {
 	if (has_ports(headers))
 		write_note(NOTE_CHARGED, key_of_incoming(headers), 0, TOOK_A_TOKEN);
 	if (charged == CHARGED_WHILE_CALM)
-		remember_served(headers, 0);
+		remember_served(headers, SERVED_WHILE_CALM);
 	else if (!repeats_its_ports(headers))
-		remember_served(headers, CAME_BACK_LASTS_S - BRIEFLY_SERVED_LASTS_S);
+		remember_served(headers, SERVED_WHILE_BUSY);
 }
 
 /* An NTP client that gets no answer asks again only minutes later, so its requests are cheap. */
@@ -79,7 +74,8 @@ HG_INLINE bool is_known_by(enum sighting sighting, const struct hg_headers *head
 
 /*
  * A client with a short timeout, such as a health check, tries again from another port. So a
- * refused source is marked among the visits, in a line that is at hand, and where it evicts nobody.
+ * refused source is marked among the visits, in a line that is at hand. A flood may have filled
+ * that with forged sources, so those give way in its last place.
  */
 HG_INLINE bool has_tried_before(__u64 visit)
 {
@@ -89,11 +85,14 @@ HG_INLINE bool has_tried_before(__u64 visit)
 
 #pragma nounroll
 	for (__u32 i = 0; visits && i < HG_TIMED_WAYS; i++) {
-		__u64 *way = &visits->ways[opaque(visit + i) % HG_TIMED_WAYS];
+		const __u32 place = opaque(visit + i) % HG_TIMED_WAYS;
+		__u64 *way = &visits->ways[place];
 		const __u64 held = READ_ONCE(*way);
+		const __u32 kept_hours =
+			place < HG_TIMED_WAYS - 1 ? SERVED_WHILE_BUSY : SERVED_WHILE_CALM;
 
 		if (likely(!hg_timed_until_s(held)) ||
-		    hg_timed_until_s(held) + CAME_BACK_LASTS_S < now_s) {
+		    hg_timed_until_s(held) + kept_hours * CAME_BACK_LASTS_S < now_s) {
 			WRITE_ONCE(*way, mark);
 			return held == mark;
 		}
@@ -123,7 +122,7 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct hg_protect *state, stru
 		if (sighting == SIGHTING_REPEAT)
 			count_at(service, HG_TALLY_RETRIED, now_ns);
 		if (sighting == SIGHTING_SERVED || sighting == SIGHTING_LATE)
-			remember_served(headers, 0);
+			remember_served(headers, SERVED_WHILE_CALM);
 		count_at(service, HG_TALLY_PASSED, now_ns);
 		return false;
 	}
@@ -167,7 +166,7 @@ VERIFIED_ALONE int note_conversation(const struct packet *packet)
 
 	add_to_tally(budget_id_of(&packet->headers), HG_TALLY_PASSED, coarse_time_ns());
 	if (visits && hg_timed_until_s(hg_timed_get(visits, packet->visit)) < flow_time_s())
-		remember_served(&packet->headers, 0);
+		remember_served(&packet->headers, SERVED_WHILE_CALM);
 	return 0;
 }
 

@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "connection/requests.h"
+#include "connection/protocols.h"
 #include "protect/stream.h"
 
 /* Sources that share a port are counted in 16 groups, for 4 s. It takes some 25 to fill 13. */
@@ -17,13 +17,8 @@
 #define SHARERS_OF_AN_AMPLIFIERS_PORT 2
 #define SHARERS_OF_ANY_PORT 13
 
-/* Devices send SNMP traps, CoAP readings and serial data in this way, and expect no answer. */
-HG_INLINE bool is_a_report(const struct hg_headers *headers)
-{
-	const __u32 from = headers->source_port, to = headers->port;
-
-	return (from == 161 && to == 162) || (from == to && (to == 5683 || to == 10001));
-}
+#define SNMP_PORT 161
+#define SNMP_TRAP_PORT 162
 
 /* A returning source is no reflector, but may be a QUIC client whose port has changed. */
 HG_INLINE bool is_a_stranger_at_dns_or_quic(const struct packet *packet)
@@ -38,7 +33,8 @@ HG_INLINE bool is_reflected(struct xdp_md *ctx, const struct packet *packet, boo
 {
 	const struct hg_headers *headers = &packet->headers;
 	const __u32 port = headers->source_port;
-	const bool is_suspect = is_amplifier(port) && !is_a_report(headers);
+	const bool is_suspect =
+		is_amplifier(port) && !(port == SNMP_PORT && headers->port == SNMP_TRAP_PORT);
 	const bool is_misplaced = answers && is_a_stranger_at_dns_or_quic(packet);
 
 	if (!(is_suspect || is_misplaced) || is_a_request(ctx, headers) ||

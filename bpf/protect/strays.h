@@ -178,7 +178,7 @@ HG_INLINE bool sheds_stray(struct xdp_md *ctx, struct hg_protect *state, struct 
 			   __u64 cost_ns)
 {
 	const struct hg_headers *headers = &packet->headers;
-	const bool may_be_a_guests = !globals.delivers_only_locally;
+	const bool may_be_a_guests = !delivers_only_locally();
 	const bool has_trail =
 		may_be_a_guests && (headers->tcp_flags & (TCP_ACK | TCP_RST)) == TCP_ACK;
 	const bool is_in_transit = has_trail && !is_for_this_host(state, headers);

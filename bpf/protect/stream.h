@@ -33,7 +33,8 @@ union datagram_start {
 /* Once a source has sent a stream to a port, all that it sends there counts as one. */
 VERIFIED_ALONE int is_a_stream(struct xdp_md *ctx, const struct hg_headers *headers, __u64 visit)
 {
-	const int noted = read_note(NOTE_STREAM, visit, 0);
+	const __u64 key = note_key(NOTE_STREAM, visit, 0);
+	const int noted = value_of_note(NOTE_STREAM, key);
 	const union stream_note last = { .value = noted < 0 ? 0 : noted };
 	union datagram_start start = {};
 
@@ -50,6 +51,6 @@ VERIFIED_ALONE int is_a_stream(struct xdp_md *ctx, const struct hg_headers *head
 
 	if (next.kind == last.kind)
 		next.run = last.run + (next.content != last.content);
-	write_note(NOTE_STREAM, visit, 0, next.value);
+	put_note(NOTE_STREAM, key, next.value);
 	return false;
 }

@@ -51,7 +51,7 @@ struct hg_globals {
 	__u32 any_lacks_ethernet; /* of the interfaces */
 	__u64 active_member;	  /* see struct hg_member */
 	__u32 blind_until_s;	  /* Replies have lately left unseen; see bpf/connection/blind.h. */
-	__u32 delivers_only_locally; /* Nothing routes, bridges or translates what arrives. */
+	__u32 only_local_until_s; /* Nothing routes, bridges or translates what arrives. */
 
 	struct hg_fleet fleet __attribute__((aligned(64)));
 

@@ -122,12 +122,14 @@ HG_INLINE __u32 hg_idle_budget_of(__u32 service)
 	return HG_BUDGET_IDLE_TCP + service / HG_BUDGET_UDP;
 }
 
+/* With this prime, a port's TCP and UDP share neither a watch nor a CPU's tally. */
+#define HG_SERVICE_WATCHES 1013
+
 /* The shared budgets have the first watches to themselves. */
 HG_INLINE __u32 hg_watch_index(__u32 budget_id)
 {
-	return budget_id >= HG_BUDGET_IDLE_TCP ?
-		       budget_id - HG_BUDGET_IDLE_TCP :
-		       HG_SHARED_BUDGETS + budget_id % (HG_WATCHES - HG_SHARED_BUDGETS - 1);
+	return budget_id >= HG_BUDGET_IDLE_TCP ? budget_id - HG_BUDGET_IDLE_TCP :
+						 HG_SHARED_BUDGETS + budget_id % HG_SERVICE_WATCHES;
 }
 
 /* Another CPU's epoch may be one ahead. */

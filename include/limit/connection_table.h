@@ -46,9 +46,9 @@ HG_INLINE bool hg_connection_put(volatile struct hg_timed_set *set, volatile __u
 }
 
 /* Compares all eight @tags at once. */
-HG_INLINE bool hg_has_connection_tag(__u64 tags, __u64 flow)
+HG_INLINE bool hg_has_tag(__u64 tags, __u8 tag)
 {
-	const __u64 ones = 0x0101010101010101, differences = tags ^ hg_connection_tag(flow) * ones;
+	const __u64 ones = 0x0101010101010101, differences = tags ^ tag * ones;
 
 	return (differences - ones) & ~differences & ones << 7;
 }

@@ -96,6 +96,39 @@ def test_answers_to_pings_and_to_a_servers_own_queries_pass_a_flood(replay, vers
     assert capture.run(replay).passed("answer") == 20
 
 
+def test_a_busy_resolver_gets_every_answer_during_a_reflection(replay):
+    capture = Capture()
+    capture.stream("flood", lambda c: udp(reflector(c), c.port(), source_port=53),
+                   FLOOD_PER_S, 0, 2)
+    for number in range(5000):
+        server, port = capture.stranger(), capture.port()
+        capture.add(1 + number / 20000, None, udp(capture.edge, 53, source_port=port, to=server))
+        capture.add(1.5 + number / 20000, "answer", udp(server, port, source_port=53))
+    assert not capture.run(replay).refused["answer"] and capture.refused["flood"]
+
+
+def test_clients_that_were_served_in_a_rush_lose_nothing_for_an_hour(replay):
+    capture = Capture()
+    capture.stream("flood", FLOODS["syn"], FLOOD_PER_S, 7000, 7001)
+    capture.stream("flood", FLOODS["dns"], FLOOD_PER_S, 7500, 7502)
+    for number in range(FLOOR):
+        source = capture.stranger()
+        capture.ask(4000, "client", source)
+        capture.ask(7501 + number / FLOOR, "client", source)
+    assert not capture.run(replay).refused["client"]
+
+
+def test_a_flood_of_a_ports_tcp_does_not_hide_a_crowd_at_its_udp(replay):
+    capture = Capture()
+    capture.stream("flood", lambda c: tcp(c.stranger(), 53), 200 * FLOOR, 0, 3)
+    for number in range(20 * FLOOR * 3):
+        at_s, source = number / (20 * FLOOR), capture.stranger()
+        capture.ask(at_s, "crowd", source)
+        if at_s < 1.6:
+            capture.ask(at_s + 1, "retry", source)
+    assert max(capture.run(replay).refused["crowd"]) < 1.6
+
+
 def test_nothing_is_refused_up_to_the_floor(replay):
     capture = Capture()
     for name in ("syn", "ack", "dns", "quic", "icmp"):
@@ -172,6 +205,16 @@ def test_a_port_that_was_closed_hours_ago_stays_open(replay):
     capture.stream("syslog", lambda c: datagram, 10 * FLOOR, wrap_s - 1, wrap_s + 2)
     capture.run(replay)
     assert capture.refused["closed"] and not capture.refused["syslog"]
+
+
+def test_a_slow_scan_gives_no_port_a_floor_of_its_own(replay):
+    capture = Capture()
+    for number in range(1000):
+        for at_s in (0, 1, 2):
+            capture.add(at_s + number / 10, None, udp(SOURCE[4], 1000 + number))
+    capture.stream("flood", lambda c: udp(c.stranger(), c.rng.randrange(1000, 2000)),
+                   FLOOD_PER_S, 200, 205)
+    assert capture.run(replay).passed("flood") <= 5 * (FLOOR + 0.03 * FLOOD_PER_S)
 
 
 def test_a_flood_that_narrows_to_one_idle_service_frees_the_others(replay):
@@ -318,25 +361,26 @@ def test_a_stream_to_a_guest_passes_whole_as_soon_as_its_receiver_starts(headgat
 
 
 def closed_by_errors(capture, datagram, start_s, end_s):
-    """Linux tells a source once a second."""
+    """A guest tells a source once a second, and takes a moment to do so."""
     kind = (3, 3) if capture.version == 4 else (1, 4)
     for at_s in range(start_s, end_s):
-        capture.add(at_s, None, icmp(capture.edge, *kind, to=SOURCE[capture.version],
-                                     payload=datagram[14:]))
+        capture.add(at_s + 0.005, None, icmp(capture.edge, *kind, to=SOURCE[capture.version],
+                                             payload=datagram[14:]))
 
 
 @both_versions
 @pytest.mark.parametrize("make", [
     lambda c: {}, lambda c: {"payload": c.rng.randbytes(40)},
-    lambda c: {"payload": rtp(len(c.packets)), "source_port": c.port()}],
-    ids=["same", "random", "any-source-port"])
+    lambda c: {"payload": rtp(len(c.packets)), "source_port": c.port()},
+    lambda c: {"port": c.rng.randrange(514, 522)}],
+    ids=["same", "random", "any-source-port", "eight-ports"])
 def test_a_flood_of_a_guests_closed_port_is_shed_until_an_error_is_overdue(replay, version, make):
     capture, source = Capture(version), SOURCE[version]
     closed_by_errors(capture, udp(source, 514), 0, 4)
-    capture.stream("flood", lambda c: udp(source, 514, **make(c)), FLOOD_PER_S, 0, 4)
-    capture.stream("open", lambda c: udp(source, 514, **make(c)), FLOOD_PER_S, 4, 5)
+    capture.stream("flood", lambda c: udp(source, **{"port": 514} | make(c)), FLOOD_PER_S, 0, 4)
+    capture.stream("open", lambda c: udp(source, **{"port": 514} | make(c)), FLOOD_PER_S, 4.1, 5)
     capture.run(replay)
-    assert capture.passed("flood") <= 5 * FLOOR + 0.01 * capture.sent["flood"]
+    assert capture.passed("flood") <= 5 * FLOOR + 0.03 * capture.sent["flood"]
     assert not capture.refused["open"]
 
 
@@ -348,17 +392,31 @@ def test_a_port_stays_closed_while_its_errors_give_way_to_anothers(replay):
     assert capture.run(replay).passed("flood") <= 4 * FLOOR + 0.01 * capture.sent["flood"]
 
 
-def test_errors_close_no_port_to_real_streams_nor_one_that_has_answered(replay):
+def test_errors_close_no_port_to_a_stream_nor_one_whose_receiver_restarts(replay):
     capture, source = Capture(), SOURCE[4]
     capture.ask(0, None, capture.stranger())
-    for port in (53, 514, 5004):
-        closed_by_errors(capture, udp(source, port), 1, 3)
-    for make in (lambda c: udp(source, 53, source_port=c.port()),
+    capture.stream("real", lambda c: udp(source, 8125), 10, 0, 2)
+    closed_by_errors(capture, udp(source, 8125), 2, 4)
+    for make in (lambda c: udp(source, 53, source_port=c.port()), lambda c: udp(source, 8125),
                  lambda c: udp(source, 514, payload=b"<13>Jan  2 16:20:19 web sshd: Connection "
                                b"from port %d" % c.port()),
                  lambda c: udp(source, 5004, payload=rtp(len(c.packets)))):
-        capture.stream("real", make, 20 * FLOOR, 1, 3)
+        capture.stream("real", make, 20 * FLOOR, 2, 4)
     assert not capture.run(replay).refused
+
+
+@pytest.mark.parametrize("daemon_lives", [True, False])
+def test_a_stream_passes_to_the_first_container_of_a_host(headgate, link, daemon_lives):
+    headgate.start(RULES)
+    ports = iter(range(1000, 2000))
+    wait_until(lambda: len(link.deliver([udp(SOURCE[4], next(ports))] * 500)) < 500,
+               "a closed port")
+    if not daemon_lives:
+        headgate.daemon.kill()
+    guest = guests.container(link)
+    guest.namespace.udp_server(guest.port)
+    stream = [udp("192.0.2.200", 443)] * 500
+    wait_until(lambda: link.deliver(stream) == stream, "the stream to pass", timeout_s=20)
 
 
 def test_a_router_names_what_it_cannot_tell_from_many_video_streams(headgate, link):

@@ -106,7 +106,8 @@ def test_a_one_way_sender_may_have_an_amplifiers_port(replay):
     assert not capture.run(replay).refused["video"] and is_shed(capture, 3)
 
 
-@pytest.mark.parametrize("port, source_port", [(5000, 5004), (162, 161), (5683, 5683)])
+@pytest.mark.parametrize("port, source_port", [
+    (5000, 5004), (162, 161), (5683, 5683), (5000, 10001)])
 def test_one_way_senders_may_share_a_source_port(replay, port, source_port):
     capture = Capture()
     capture.ask(0, None, capture.stranger(), port)

@@ -22,6 +22,9 @@
 /* XDP relies on a tc filter for this long after the daemon last saw it in place. */
 #define FILTER_SURE_NS (3 * REFRESH_NS)
 
+/* A stream to a container that has just started can spend a burst for this long. */
+#define DELIVERY_CHECK_NS (NS_PER_S / 4)
+
 /* A full routing table takes a second to read, so the pause after it is this many times as long. */
 #define ROUTE_PAUSE_FACTOR 200
 
@@ -31,7 +34,8 @@ struct connections {
 	struct event_base *events;
 	struct dataplane *dataplane;
 	const struct rules_in_force *rules;
-	struct event *timer;
+	struct event *timer, *delivery_timer;
+	bool has_unshared_interfaces;
 	bool may_be_attached; /* by this run, or by an earlier one */
 	bool has_missed_traffic;
 	struct error problem;	  /* or "" */
@@ -84,7 +88,7 @@ static void detach(struct connections *connections)
 			egress_detach(dataplane->pin_dir, interface->index);
 	}
 	egress_detach_all(dataplane->pin_dir);
-	connections->may_be_attached = false;
+	connections->may_be_attached = connections->has_unshared_interfaces = false;
 }
 
 static void publish_hold(struct hg_globals *globals, enum egress_hold hold)
@@ -98,6 +102,25 @@ static void publish_hold(struct hg_globals *globals, enum egress_hold hold)
 		globals->egress_sure_until_s = sure_until_s;
 	if (globals->lacks_egress != (hold == EGRESS_ABSENT))
 		globals->lacks_egress = hold == EGRESS_ABSENT;
+}
+
+/* Listening for changes would make the kernel report each element of a large nftables set. */
+static void publish_delivery(struct connections *connections)
+{
+	struct hg_globals *globals = connections->dataplane->globals;
+	const bool is_local = connections->has_unshared_interfaces && !may_forward_or_translate();
+	const uint32_t until_s =
+		is_local ? (monotonic_ns() + FILTER_SURE_NS) >> HG_FLOW_TIME_SHIFT : 0;
+
+	if (globals->only_local_until_s != until_s)
+		globals->only_local_until_s = until_s;
+	if (is_local)
+		timer_set(connections->delivery_timer, DELIVERY_CHECK_NS);
+}
+
+static void on_delivery_timer(evutil_socket_t fd, short what, void *connections)
+{
+	publish_delivery(connections);
 }
 
 /*
@@ -126,7 +149,7 @@ static int attach(struct connections *connections, struct error *err)
 
 		connections->has_missed_traffic |= hold > 0 && !was_attached;
 		first_rc = first_rc ?: MIN(hold, 0);
-		is_local = is_local && delivers_only_locally(&all, interface);
+		is_local = is_local && is_unshared(&all, interface);
 		least_hold = MIN(least_hold, hold);
 		if (hold == EGRESS_BEHIND)
 			memcpy(connections->behind, interface->name, IF_NAMESIZE);
@@ -134,8 +157,8 @@ static int attach(struct connections *connections, struct error *err)
 	for_each_interface(interface, &all)
 		if (interface->is_ethernet && is_other_exit(&connections->routes, interface->index))
 			egress_attach(dataplane, interface, &later);
-	if (dataplane->globals->delivers_only_locally != is_local)
-		dataplane->globals->delivers_only_locally = is_local;
+	connections->has_unshared_interfaces = is_local;
+	publish_delivery(connections);
 	publish_hold(dataplane->globals, first_rc ? EGRESS_ABSENT : least_hold);
 	return first_rc;
 }
@@ -262,6 +285,7 @@ struct connections *connections_new(struct event_base *events, struct dataplane 
 		.dataplane = dataplane,
 		.rules = rules,
 		.timer = evtimer_new(events, on_timer, connections),
+		.delivery_timer = evtimer_new(events, on_delivery_timer, connections),
 		.may_be_attached = true,
 		.has_missed_traffic =
 			map_info(dataplane->optional_tables[HG_OPTIONAL_CONNECTIONS]).max_entries !=
@@ -281,6 +305,7 @@ void connections_free(struct connections *connections)
 	worker_cancel(connections->route_reading);
 	cleanup_neighbourhood(&connections->next_routes);
 	event_free(connections->timer);
+	event_free(connections->delivery_timer);
 	free(connections);
 }
 

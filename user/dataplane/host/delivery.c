@@ -53,16 +53,20 @@ static bool has_table_before_routing(const char *list)
 	return false;
 }
 
-bool delivers_only_locally(const struct interfaces *all, const struct interface *interface)
+bool is_unshared(const struct interfaces *all, const struct interface *interface)
 {
 	/* A socket that is bound to a stacked device is not found through the one below it. */
 	for_each_interface(other, all)
 		if (other->parent == interface->index)
 			return false;
-	return access("/proc/net/ip_vs", F_OK) && !interface->master && !interface->is_bond &&
-	       !sysctl_number(text_format("ipv4/conf/%s/forwarding", interface->name).s, 1) &&
-	       !sysctl_number("ipv6/conf/all/forwarding", 0) &&
-	       !has_table_before_routing("/proc/net/ip_tables_names") &&
-	       !has_table_before_routing("/proc/net/ip6_tables_names") &&
-	       !has_chain_before_routing();
+	return !interface->master && !interface->is_bond &&
+	       !sysctl_number(text_format("ipv4/conf/%s/forwarding", interface->name).s, 1);
+}
+
+bool may_forward_or_translate(void)
+{
+	return !access("/proc/net/ip_vs", F_OK) || sysctl_number("ipv4/ip_forward", 1) ||
+	       sysctl_number("ipv6/conf/all/forwarding", 0) ||
+	       has_table_before_routing("/proc/net/ip_tables_names") ||
+	       has_table_before_routing("/proc/net/ip6_tables_names") || has_chain_before_routing();
 }

@@ -4,8 +4,8 @@
 
 #include "dataplane/host/network.h"
 
-/*
- * Returns true only if nothing here could route, bridge or translate what arrives on @interface.
- * When in doubt it returns false.
- */
-bool delivers_only_locally(const struct interfaces *all, const struct interface *interface);
+/* Returns true only if no bridge, stacked device or route of its own takes @interface's packets. */
+bool is_unshared(const struct interfaces *all, const struct interface *interface);
+
+/* When in doubt this returns true. It is cheap enough to ask several times a second. */
+bool may_forward_or_translate(void);
