@@ -451,7 +451,7 @@ def test_observe_shows_afterwards_what_it_would_have_refused_and_whose(headgate,
     [row] = [row for row in headgate.stats()["reasons"] if row["reason"] == "(protect)"]
     assert row["verdict"] == "pass" and row["packets"] > 1000
     flood = link.flood(strays[0], rate=FLOOD_PER_S, seconds=300)
-    wait_until(lambda: "tcp/stray: under attack; would refuse" in headgate.cli("status").stdout,
+    wait_until(lambda: "tcp/stray: over its floor; would refuse" in headgate.cli("status").stdout,
                "its line")
     [incident] = wait_until(lambda: headgate.json("incidents")["incidents"], "an incident")
     flood.stop()

@@ -89,35 +89,47 @@ static void render_fleet(const struct status_fleet *fleet)
 	render_sync_health("fleet", &fleet->sync, shards.s, backlog.s);
 }
 
-static void render_service(const struct status_service *service, bool refuses)
+static void render_service(const struct status_service *service)
 {
-	const struct text passed = text_scaled((double)service->passed_per_second);
+	const struct text refused = text_scaled((double)service->refused_per_second);
+	const char *name = service->name;
 
-	printf("%-10s %s: ", "protect", service->name);
 	if (!strcmp(service->state, "shedding"))
-		printf("under attack; %s %s packets/s\n", refuses ? "refusing" : "would refuse",
-		       text_scaled((double)service->refused_per_second).s);
-	else if (!strcmp(service->state, "backed-off"))
-		printf("backed off, since those it refused came back as real clients do\n");
-	else
-		printf("%s packets/s pass, which it cannot tell from real clients'\n", passed.s);
+		printf("%-10s %s: under attack; refusing %s packets/s\n", "protect", name,
+		       refused.s);
+	if (!strcmp(service->state, "would-shed"))
+		printf("%-10s %s: over its floor; would refuse up to %s packets/s\n", "protect",
+		       name, refused.s);
+	if (!strcmp(service->state, "backed-off"))
+		printf("%-10s %s: backed off, since those it refused came back as real clients do\n",
+		       "protect", name);
+	if (service->is_busy)
+		printf("%-10s %s: %s packets/s pass, since they look like real traffic\n",
+		       "protect", name, text_scaled((double)service->passed_per_second).s);
 }
 
-static void render_protect(const struct status_protect *protect, bool observing)
+static void render_protect(const struct status_protect *protect)
 {
-	bool lets_some_pass = false;
+	bool lets_some_pass = false, would_shed = false;
 
 	printf("%-10s %s, above %" PRIu64 " unproven packets/s for each service\n", "protect",
 	       protect->mode, protect->floor_per_second);
-	for (size_t i = 0; i < MIN(protect->service_count, MAX_SHOWN_SERVICES); i++) {
-		render_service(&protect->services[i], !observing && !strcmp(protect->mode, "on"));
-		lets_some_pass |= strcmp(protect->services[i].state, "shedding") != 0;
+	for (size_t i = 0; i < protect->service_count; i++) {
+		const struct status_service *service = &protect->services[i];
+
+		if (i < MAX_SHOWN_SERVICES)
+			render_service(service);
+		lets_some_pass |= service->is_busy || !strcmp(service->state, "backed-off");
+		would_shed |= !strcmp(service->state, "would-shed");
 	}
 	if (protect->service_count > MAX_SHOWN_SERVICES)
 		printf("%-10s and %zu more, which --json lists\n", "protect",
 		       protect->service_count - MAX_SHOWN_SERVICES);
+	if (would_shed)
+		printf("%-10s %s\n", "protect", PROTECT_RETRY_NOTE);
 	if (lets_some_pass)
-		printf("%-10s if that is an attack, run `headgate suggest --live`\n", "protect");
+		printf("%-10s if what passes is an attack, run `headgate suggest --live`\n",
+		       "protect");
 }
 
 static void render_rules(const struct status *status)
@@ -224,7 +236,7 @@ static void render_status(const struct status *status)
 		render_fleet(status->fleet);
 	render_rules(status);
 	if (status->protect)
-		render_protect(status->protect, status->observing);
+		render_protect(status->protect);
 	render_added_rules(&status->added_rules);
 	render_settings(&status->settings);
 	render_fates(status);

@@ -2,18 +2,23 @@
 /* `headgate explain` prints the daemon's answer about one address, and then the facts behind it. */
 #include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
 
+#include "base/clock.h"
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/commands/fleet.h"
 #include "cli/terminal.h"
 #include "config/prefix/prefix.h"
+#include "dataplane/counters.h"
 #include "observe/explain/wording.h"
+#include "observe/history/history_result.h"
 
 #define LABEL_WIDTH 10
 
 static int rows_printed;
-static bool is_rehearsal; /* Rows are counted, and not printed. */
+static struct history_result past; /* the address's newest episodes */
+static bool is_rehearsal;	   /* Rows are counted, and not printed. */
 
 static void print_row(const char *row, int indent)
 {
@@ -105,6 +110,24 @@ static void print_rule(const struct explained_rule *rule)
 		print_limit(&rule->limit, rule->action);
 }
 
+/* `protect` and `observe` leave no bucket or ban to show, so their latest episode stands in. */
+static void print_past(void)
+{
+	for_each_in(row, past.rows, past.row_count) {
+		const bool is_observed = !strcmp(row->kind, "observed");
+
+		if (!is_observed && strcmp(row->rule, reason_name(NULL, HG_REASON_PROTECT)) != 0)
+			continue;
+		print_and_free("history",
+			       xasprintf("from %s, for %s: %s %s %s of its packets",
+					 text_local_time(row->started_s, "%F %T").s,
+					 text_rough_time(MAX(row->seconds, 1) * NS_PER_S).s,
+					 row->rule, is_observed ? "would have refused" : "refused",
+					 text_scaled((double)row->packets).s));
+		return;
+	}
+}
+
 static void print_facts(const struct explanation *facts)
 {
 	print_row(facts->answer, 0);
@@ -126,6 +149,7 @@ static void print_facts(const struct explanation *facts)
 
 		print_and_free("seen", xasprintf("at %s, %s", facts->seen[i].service, left));
 	}
+	print_past();
 	if (!facts->pause && !facts->allow && !facts->deny && !facts->ban && !facts->trust &&
 	    !facts->returning)
 		print_row("It is not allowed, denied, banned or trusted.", 0);
@@ -198,6 +222,21 @@ static void print_explanation(const struct explanation *facts)
 		print_row(facts->answer, 0);
 }
 
+/* The explanation stands without the history, so it hardly waits for a slow disk. */
+static void read_past(const struct invocation *invocation, const char *address)
+{
+	CLEANUP(free) char *path = xasprintf("/v1/history?limit=100&address=%s", address);
+	CLEANUP(json_decref) json_t *reply = NULL;
+	struct error ignored;
+
+	if (client_call(&invocation->paths, &(struct request){ .path = path, .timeout_s = 1 },
+			&reply, &ignored) ||
+	    history_result_decode(reply, &past, &ignored)) {
+		cleanup_history_result(&past);
+		past = (struct history_result){ 0 };
+	}
+}
+
 static int explain(const struct invocation *invocation, struct error *err)
 {
 	CLEANUP(json_decref) json_t *reply = NULL;
@@ -217,10 +256,13 @@ static int explain(const struct invocation *invocation, struct error *err)
 	rc = rc ?: explanation_decode(reply, &facts, err);
 	if (rc)
 		return rc;
-	if (invocation->json)
+	if (invocation->json) {
 		print_result(invocation, reply, NULL);
-	else
-		print_explanation(&facts);
+		return 0;
+	}
+	read_past(invocation, facts.address);
+	print_explanation(&facts);
+	cleanup_history_result(&past);
 	return 0;
 }
 

@@ -14,8 +14,9 @@
 
 static struct text cause_text(const struct history_row *row)
 {
-	if (!strcmp(row->kind, "limited"))
-		return text_format("%s", row->rule);
+	if (strcmp(row->kind, "banned") != 0)
+		return text_format("%s%s", row->rule,
+				   strcmp(row->kind, "observed") ? "" : " (observed)");
 	return strcmp(row->rule, EPISODE_OF_A_BAN) ? text_format("ban by %s", row->rule) :
 						     text_format("ban");
 }

@@ -12,6 +12,7 @@
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/terminal.h"
+#include "control/status/status.h"
 #include "observe/incidents/chart.h"
 #include "observe/incidents/flowspec.h"
 #include "observe/incidents/frames.h"
@@ -71,7 +72,8 @@ static void print_chart(const struct incident *incident)
 static void print_vectors(const struct incident *incident)
 {
 	const size_t count = incident->vector_count;
-	const size_t shown = count > VECTOR_ROWS ? VECTOR_ROWS - 1 : count;
+	const size_t rows = VECTOR_ROWS - is_upper_bound(incident); /* Its note takes one. */
+	const size_t shown = count > rows ? rows - 1 : count;
 	uint64_t packets = 0;
 
 	for (size_t i = 0; i < count; i++)
@@ -152,6 +154,8 @@ static void print_incident(const struct incident *incident)
 	print_tallies("sources", &incident->sources);
 	print_tallies("refused", &incident->refusers);
 	print_tallies("observed", &incident->observers);
+	if (is_upper_bound(incident))
+		print_row("", PROTECT_RETRY_NOTE);
 	print_row("others", other);
 	print_changes(incident);
 }

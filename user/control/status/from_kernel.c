@@ -190,6 +190,7 @@ struct status_protect *status_protect_read(const struct dataplane *dataplane)
 		*array_append(protect->services, protect->service_count) = (struct status_service){
 			.name = xstrdup(watched.items[i].name.s),
 			.state = xstrdup(service_state_text(watched.items[i].state)),
+			.is_busy = watched.items[i].is_busy,
 			.refused_per_second = watched.items[i].refused_per_s,
 			.passed_per_second = watched.items[i].passed_per_s,
 		};

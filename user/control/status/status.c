@@ -62,6 +62,7 @@ static void service_members(struct codec *codec, void *object)
 
 	codec_string(codec, "service", &service->name, REQUIRED);
 	codec_string(codec, "state", &service->state, REQUIRED);
+	codec_bool(codec, "busy", &service->is_busy, REQUIRED);
 	codec_count(codec, "refused_per_second", &service->refused_per_second, REQUIRED);
 	codec_count(codec, "passed_per_second", &service->passed_per_second, REQUIRED);
 }

@@ -26,10 +26,14 @@ struct status_rule {
 	char *summary;
 };
 
+/* Under `observe` a first contact is answered, so nothing shows whether it would have come back. */
+#define PROTECT_RETRY_NOTE "real clients among first contacts would get in at their retry"
+
 /* A service that `protect` sheds, or at which far more than its floor passes. */
 struct status_service {
-	char *name;  /* such as "tcp/443" */
-	char *state; /* see service_state_text() */
+	char *name;   /* such as "tcp/443" */
+	char *state;  /* see service_state_text() */
+	bool is_busy; /* Far more than the floor passes, whatever the state. */
 	uint64_t refused_per_second, passed_per_second;
 };
 

@@ -9,7 +9,8 @@
 struct flow {
 	struct prefix address, destination;
 	uint16_t port, source_port;
-	unsigned int known; /* enum hg_with: which of the last three fields are filled in */
+	unsigned int known;	  /* enum hg_with: which of the last three fields are filled in */
+	uint8_t protocol, traits; /* as in struct hg_headers; only a sampled refusal has them */
 };
 
 /* Its class in one of the prefix tables. */

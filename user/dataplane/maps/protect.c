@@ -15,7 +15,7 @@
 
 const char *service_state_text(enum service_state state)
 {
-	static const char *const texts[] = { "shedding", "backed-off", "busy" };
+	static const char *const texts[] = { "shedding", "would-shed", "backed-off", "busy" };
 
 	return texts[state];
 }
@@ -55,23 +55,27 @@ static int by_refusals(const void *a, const void *b)
 
 /* Returns what passes at a service that gets no line. @others_per_s is the sum of those. */
 static uint64_t add_service(struct watched_services *services, const struct hg_watch *watch,
-			    uint32_t id, uint64_t others_per_s, uint32_t floor_per_s)
+			    uint32_t id, uint64_t others_per_s, const struct hg_policy *policy)
 {
+	const bool enforces = policy->protect == HG_PROTECT_ON && !policy->observe;
 	const uint32_t epoch = monotonic_ns() >> HG_EPOCH_SHIFT;
 	const bool is_current = hg_is_within_epochs(watch->epoch, epoch, CURRENT_EPOCHS);
 	const bool refuses =
 		is_current && hg_is_within_epochs(watch->refused_epoch, epoch, CURRENT_EPOCHS);
-	const bool backs_off = is_current && hg_backs_off(watch, epoch);
+	const bool backs_off = enforces && is_current && hg_backs_off(watch, epoch);
 	const uint64_t passed_per_s =
 		others_per_s + (is_current ? rate_per_s(watch, HG_TALLY_PASSED) : 0);
+	const bool is_busy = passed_per_s >= (uint64_t)BUSY_FLOORS * policy->floor_per_s;
 
-	if (!refuses && !backs_off && passed_per_s < (uint64_t)BUSY_FLOORS * floor_per_s)
+	if (!refuses && !backs_off && !is_busy)
 		return passed_per_s;
 	*array_append(services->items, services->count) = (struct watched_service){
 		.name = budget_name(id),
 		.state = backs_off ? SERVICE_BACKED_OFF :
-			 refuses   ? SERVICE_SHEDDING :
-				     SERVICE_BUSY,
+			 !refuses  ? SERVICE_BUSY :
+			 enforces  ? SERVICE_SHEDDING :
+				     SERVICE_WOULD_SHED,
+		.is_busy = is_busy,
 		.refused_per_s = is_current ? rate_per_s(watch, HG_TALLY_REFUSED) : 0,
 		.passed_per_s = passed_per_s,
 	};
@@ -80,7 +84,7 @@ static uint64_t add_service(struct watched_services *services, const struct hg_w
 
 /* What passes thinly at many ports is summed, so that `udp/other` can be busy. */
 static void add_services(struct watched_services *services, const struct hg_protect *state,
-			 uint32_t floor_per_s)
+			 const struct hg_policy *policy)
 {
 	uint64_t others_per_s[HG_SHARED_BUDGETS] = { 0 };
 
@@ -89,10 +93,10 @@ static void add_services(struct watched_services *services, const struct hg_prot
 
 		if (i < HG_SHARED_BUDGETS)
 			add_service(services, &watch, HG_BUDGET_IDLE_TCP + i, others_per_s[i],
-				    floor_per_s);
+				    policy);
 		else if (watch.budget_id < HG_BUDGET_IDLE_TCP)
 			others_per_s[hg_watch_index(hg_idle_budget_of(watch.budget_id))] +=
-				add_service(services, &watch, watch.budget_id, 0, floor_per_s);
+				add_service(services, &watch, watch.budget_id, 0, policy);
 	}
 }
 
@@ -110,7 +114,7 @@ struct watched_services protect_services(const struct dataplane *dataplane)
 	struct hg_protect *state = map_memory(held < 0 ? pinned : held, sizeof(*state), 1);
 
 	if (state)
-		add_services(&services, state, policy->floor_per_s);
+		add_services(&services, state, policy);
 	map_memory_release(state, sizeof(*state));
 	if (services.count)
 		qsort(services.items, services.count, sizeof(*services.items), by_refusals);

@@ -7,6 +7,7 @@
 
 enum service_state {
 	SERVICE_SHEDDING,
+	SERVICE_WOULD_SHED, /* but for `observe` */
 	SERVICE_BACKED_OFF, /* Those that it refused came back, so it takes them for a crowd. */
 	SERVICE_BUSY, /* Far more than the floor passes, from senders that behave like clients. */
 };
@@ -14,6 +15,7 @@ enum service_state {
 struct watched_service {
 	struct text name; /* such as "tcp/443" */
 	enum service_state state;
+	bool is_busy; /* A service in any other state can be that too. */
 	uint64_t refused_per_s, passed_per_s;
 };
 

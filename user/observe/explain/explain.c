@@ -129,7 +129,8 @@ static struct flow flow_under(const struct query *query, const struct rule *rule
 	struct flow flow = query->flow;
 
 	if (rule->with && !flow.known && explainer->recall_refusal &&
-	    explainer->recall_refusal(explainer->context, rule->name, &query->flow.address, &flow))
+	    explainer->recall_refusal(explainer->context, rule->name, &query->flow.address, false,
+				      &flow))
 		flow.address = query->flow.address;
 	if (!(flow.known & HG_WITH_PORT) && ports->count == 1 &&
 	    ports->items->first == ports->items->last) {
@@ -262,21 +263,47 @@ static bool is_seen_throughout(const struct query *query, const struct match *ma
 	return seen && seen >= wanted;
 }
 
+static char *name_service(const struct query *query, uint8_t protocol, uint16_t port)
+{
+	const char *name = protocol == IPPROTO_TCP ? "tcp" : "udp";
+
+	if (protocol == IPPROTO_TCP || protocol == IPPROTO_UDP)
+		return port ? xasprintf("%s/%u", name, port) : xstrdup(name);
+	return protocol == icmp_protocol(query->flow.address.family) ?
+		       xstrdup("icmp") :
+		       xasprintf("protocol %u", protocol);
+}
+
 static void describe_visits(struct query *query)
 {
 	for (size_t i = 0; i < MIN(query->visits.count, MAX_SHOWN_VISITS); i++) {
 		const struct visit *visit = &query->visits.items[i];
-		const char *name = visit->protocol == IPPROTO_TCP ? "tcp" : "udp";
-		const bool is_icmp = visit->protocol == icmp_protocol(query->flow.address.family);
 
 		*array_append(query->facts.seen, query->facts.seen_count) =
 			(struct explained_visit){
-				.service = visit->port ? xasprintf("%s/%u", name, visit->port) :
-					   is_icmp     ? xstrdup("icmp") :
-							 xasprintf("protocol %u", visit->protocol),
+				.service = name_service(query, visit->protocol, visit->port),
 				.left = { seconds_until(visit->until_ns, monotonic_ns()) },
 			};
 	}
+}
+
+/* A sample does not tell whether a packet was junk, but a known source loses nothing else. */
+static void describe_shedding(struct query *query)
+{
+	const struct explainer *explainer = query->explainer;
+	bool is_known = query->facts.returning;
+	struct flow refused;
+
+	if (!query->facts.protect || !explainer->recall_refusal ||
+	    !explainer->recall_refusal(explainer->context, reason_name(NULL, HG_REASON_PROTECT),
+				       &query->flow.address, true, &refused) ||
+	    ((query->flow.known & HG_WITH_PORT) && query->flow.port != refused.port))
+		return;
+	for_each_item(visit, &query->visits)
+		is_known |= visit->protocol == refused.protocol && visit->port == refused.port;
+	query->facts.shed = xcalloc(1, sizeof(*query->facts.shed));
+	query->facts.shed->service = name_service(query, refused.protocol, refused.port);
+	query->facts.shed->why = xstrdup(explain_why_shed(&refused, is_known));
 }
 
 static void describe_rule(struct query *query, size_t position, struct explained_rule *out)
@@ -360,6 +387,7 @@ void explain_address(const struct explainer *explainer, const struct flow *flow,
 		.rule_count = config->rule_count,
 	};
 	describe_visits(query);
+	describe_shedding(query);
 	for (size_t i = 0; i < config->rule_count; i++)
 		describe_rule(query, i, &query->facts.rules[i]);
 	finish_one(query);

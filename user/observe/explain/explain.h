@@ -21,9 +21,12 @@ struct explainer {
 	const struct rules_in_force *rules;
 	const struct bans *bans;
 	struct fleet *fleet; /* or NULL */
-	/* Gives the latest flow of @address that the rule has refused. It may be NULL. */
+	/*
+	 * Gives the latest flow of @address that the rule has refused, or would have. With
+	 * @is_ongoing, that must be one of many, and have come a moment ago. It may be NULL.
+	 */
 	bool (*recall_refusal)(void *context, const char *rule, const struct prefix *address,
-			       struct flow *out);
+			       bool is_ongoing, struct flow *out);
 	void *context;
 };
 

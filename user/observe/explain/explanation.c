@@ -40,6 +40,14 @@ static void visit_members(struct codec *codec, void *object)
 	time_left_members(codec, &visit->left);
 }
 
+static void shedding_members(struct codec *codec, void *object)
+{
+	struct explained_shedding *shed = object;
+
+	codec_string(codec, "service", &shed->service, REQUIRED);
+	codec_string(codec, "why", &shed->why, REQUIRED);
+}
+
 static void fleet_members(struct codec *codec, void *object)
 {
 	struct explained_fleet *fleet = object;
@@ -104,6 +112,7 @@ static void explanation_members(struct codec *codec, void *object)
 	codec_object(codec, "returning", &facts->returning, time_left_members, NULL_IF_EMPTY);
 	codec_array(codec, "seen", &facts->seen, &facts->seen_count, visit_members, OMIT_IF_EMPTY);
 	codec_object(codec, "protect", &facts->protect, status_protect_members, OMIT_IF_EMPTY);
+	codec_object(codec, "shed", &facts->shed, shedding_members, OMIT_IF_EMPTY);
 	codec_array(codec, "rules", &facts->rules, &facts->rule_count, rule_members, REQUIRED);
 	codec_string(codec, "verdict", &facts->verdict, REQUIRED);
 	codec_string(codec, "reason", &facts->reason, REQUIRED);

@@ -60,6 +60,12 @@ struct explained_visit {
 	struct time_left left;
 };
 
+/* What `protect` is refusing of the address right now, or would be but for `observe`. */
+struct explained_shedding {
+	char *service; /* such as "udp/53" */
+	char *why;     /* the end of a sentence */
+};
+
 struct explained_rule {
 	char *name;
 	char *match;		      /* a summary of all but `from`; it may be "" */
@@ -86,8 +92,9 @@ struct explanation {
 
 	struct explained_visit *seen;
 	size_t seen_count;
-	struct status_protect *protect; /* NULL while it is off */
-	struct explained_rule *rules;	/* all of them, in the file's order */
+	struct status_protect *protect;	 /* NULL while it is off */
+	struct explained_shedding *shed; /* or NULL */
+	struct explained_rule *rules;	 /* all of them, in the file's order */
 	size_t rule_count;
 
 	/* explain_conclude() derives these from the facts above. */

@@ -7,11 +7,15 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "dataplane/counters.h"
+#include "observe/floods/service.h"
+
+#define QUIC_PORT 443
 
 #define UNDER_OBSERVE "passes under --observe; without it, it "
 
 /* The time is rounded up, so that a wait is never shown as "0ms". */
-static struct text duration_text(double seconds)
+static struct text wait_text(double seconds)
 {
 	return text_rough_time((uint64_t)ceil(seconds * 1000) * NS_PER_MS);
 }
@@ -20,7 +24,7 @@ char *explain_time_left(const struct time_left *left)
 {
 	if (!left->seconds.is_set)
 		return xstrdup("until further notice");
-	return xasprintf("for another %s", duration_text((double)left->seconds.value).s);
+	return xasprintf("for another %s", wait_text((double)left->seconds.value).s);
 }
 
 char *explain_entry(const struct explained_entry *entry)
@@ -53,7 +57,7 @@ char *explain_tokens(const struct explained_limit *limit)
 
 	if (tokens == burst)
 		return xasprintf("%s left", left.s);
-	return xasprintf("%s left, more in %s", left.s, duration_text(limit->next_token_seconds).s);
+	return xasprintf("%s left, more in %s", left.s, wait_text(limit->next_token_seconds).s);
 }
 
 /* The answer is the sentence "ADDRESS PREDICATE CAUSE". */
@@ -235,19 +239,62 @@ static bool is_seen_at(const struct explanation *facts, const char *service)
 	return false;
 }
 
-/* Adds to the answer of an address that passes what `protect` may do to it. */
+const char *explain_why_shed(const struct flow *refused, bool is_known)
+{
+	const bool is_tcp = refused->protocol == IPPROTO_TCP;
+
+	if (refused->traits & HG_TRAIT_LATER_FRAGMENT)
+		return "they are fragments of no datagram that passed";
+	if (is_tcp && !(refused->traits & HG_TRAIT_NEW))
+		return "they belong to no open connection";
+	if (!is_known || !refused->port)
+		return "they are first contacts, and those are over the floor. A real client gets in at its retry";
+	if (!is_tcp && is_reflector_port(refused->source_port))
+		return "they look like reflected replies, which nothing here asked for";
+	if (!is_tcp && (refused->port == DNS_PORT || refused->port == QUIC_PORT))
+		return "no server here answers them, as with reflected replies";
+	return "that port seems to be closed";
+}
+
+static bool protect_refuses(const struct explanation *facts)
+{
+	return !facts->observing && !strcmp(facts->protect->mode, "on");
+}
+
+static struct conclusion conclude_from_shedding(const struct explanation *facts)
+{
+	const bool refuses = protect_refuses(facts);
+
+	return (struct conclusion){ refuses ? "drop" : "pass", reason_name(NULL, HG_REASON_PROTECT),
+				    refuses ? "is shed: protect is refusing" :
+					      "passes under observe, but protect would refuse",
+				    xasprintf("its packets to %s, because %s", facts->shed->service,
+					      facts->shed->why) };
+}
+
+/* Takes the @reason for which the rules let the address pass. */
+static bool is_left_to_protect(const struct explanation *facts, const char *reason)
+{
+	for_each_in(rule, facts->rules, facts->rule_count)
+		if (rule->always && has_action(rule, "pass") && !strcmp(rule->name, reason))
+			return false;
+	return facts->protect && !facts->pause && !facts->allow && !facts->trust;
+}
+
+/* The samples can miss a light source, so this adds what `protect` may be doing to it. */
 static void add_shedding(struct explanation *facts)
 {
-	const struct status_protect *protect = facts->protect;
 	const char *shed = NULL, *unknown_at = NULL;
 
-	for (size_t i = protect->service_count; i--;) {
-		const struct status_service *service = &protect->services[i];
+	for (size_t i = facts->protect->service_count; i--;) {
+		const struct status_service *service = &facts->protect->services[i];
 
-		if (strcmp(service->state, "shedding") != 0)
+		if (strcmp(service->state, protect_refuses(facts) ? "shedding" : "would-shed") != 0)
 			continue;
 		shed = service->name;
-		if (!facts->returning && !is_seen_at(facts, shed))
+		/* No retry helps a stray or a lone fragment. */
+		if (!facts->returning && !is_seen_at(facts, shed) &&
+		    strcmp(shed, "tcp/stray") != 0 && strcmp(shed, "fragments") != 0)
 			unknown_at = shed;
 	}
 	if (!shed)
@@ -256,10 +303,9 @@ static void add_shedding(struct explanation *facts)
 	CLEANUP(free) char *answer = facts->answer;
 
 	facts->answer = xasprintf(
-		"%s. protect %s %s, %s", answer,
-		facts->observing || strcmp(protect->mode, "on") ? "would shed" : "is shedding",
-		unknown_at ?: shed,
-		unknown_at ? "where this address may need one retry" : "but knows this address");
+		"%s. protect %s %s, where this address %s lose only junk: stray segments and fragments, reflected replies, and packets to closed ports",
+		answer, protect_refuses(facts) ? "is shedding" : "would shed", unknown_at ?: shed,
+		unknown_at ? "may need one retry. After that it can" : "can");
 }
 
 void explain_conclude(struct explanation *facts)
@@ -267,25 +313,31 @@ void explain_conclude(struct explanation *facts)
 	struct conclusion conclusion = conclude(facts);
 	const bool passes = !strcmp(conclusion.verdict, "pass");
 	const bool only_observed = facts->observing && !passes;
+	const bool meets_protect = passes && is_left_to_protect(facts, conclusion.reason);
 	CLEANUP(free)
 	char *drops = passes && !facts->pause && !facts->allow ? describe_drops(facts) : NULL;
+
+	if (meets_protect && facts->shed) {
+		free(conclusion.cause);
+		conclusion = conclude_from_shedding(facts);
+	}
+
+	CLEANUP(free) char *cause = conclusion.cause;
+	CLEANUP(free)
+	char *otherwise = xasprintf("Otherwise it %s %s", conclusion.predicate, cause);
 
 	facts->verdict = xstrdup(only_observed ? "pass" : conclusion.verdict);
 	facts->reason = xstrdup(conclusion.reason);
 	if (drops)
-		facts->answer =
-			xasprintf("%s %sis dropped %s. %s", facts->address,
-				  facts->observing ? UNDER_OBSERVE : "", drops,
-				  strcmp(conclusion.predicate, "passes:") ?
-					  text_format("Otherwise it %s %s", conclusion.predicate,
-						      conclusion.cause)
-						  .s :
-					  "Its other packets pass");
+		facts->answer = xasprintf("%s %sis dropped %s. %s", facts->address,
+					  facts->observing ? UNDER_OBSERVE : "", drops,
+					  strcmp(conclusion.predicate, "passes:") ?
+						  otherwise :
+						  "Its other packets pass");
 	else
 		facts->answer =
 			xasprintf("%s %s%s %s", facts->address, only_observed ? UNDER_OBSERVE : "",
-				  conclusion.predicate, conclusion.cause);
-	free(conclusion.cause);
-	if (facts->protect && passes && !facts->pause && !facts->allow && !facts->trust)
+				  conclusion.predicate, cause);
+	if (meets_protect && !facts->shed)
 		add_shedding(facts);
 }

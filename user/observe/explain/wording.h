@@ -2,6 +2,7 @@
 /* Puts an explanation into words, for its one-line answer and for the CLI's details. */
 #pragma once
 
+#include "dataplane/maps/inspect.h"
 #include "observe/explain/explanation.h"
 
 /* Sets the verdict, the reason and the answer that follow from the other members. */
@@ -20,3 +21,7 @@ char *explain_tokens(const struct explained_limit *limit);
 
 /* "for another 5m" or "until further notice" */
 char *explain_time_left(const struct time_left *left);
+
+/* Says why `protect` has @refused a packet. A source @is_known if it is returning, or seen there.
+ */
+const char *explain_why_shed(const struct flow *refused, bool is_known);

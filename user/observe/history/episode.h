@@ -11,6 +11,7 @@ enum episode_kind {
 	EPISODE_LIMITED,
 	EPISODE_BANNED,
 	EPISODE_AUTO_BANNED,
+	EPISODE_OBSERVED, /* It would have been limited but for `observe`. */
 	EPISODE_KINDS,
 };
 
@@ -27,6 +28,11 @@ struct episode {
 	bool is_open;
 	uint64_t packets; /* refused; estimated from samples */
 };
+
+static inline bool episode_is_ban(const struct episode *episode)
+{
+	return episode->kind == EPISODE_BANNED || episode->kind == EPISODE_AUTO_BANNED;
+}
 
 struct episodes {
 	struct episode *items;

@@ -14,14 +14,16 @@
 #include "observe/history/archive.h"
 
 #define LOG_LINES_PER_MINUTE 20
+#define ONGOING_MS 1000
 
 struct history {
 	struct history_options options;
 	struct tracker *tracker;
 	struct archive *archive;
 	struct event *timer;
-	bool has_news;		       /* An episode has started or ended since the last tick. */
-	uint64_t refused[HG_RULE_IDS]; /* by rule id, at the last tick */
+	bool has_news; /* An episode has started or ended since the last tick. */
+	/* The packets at the last tick, by rule id. The last row is for `protect`. */
+	uint64_t decided[HG_RULE_IDS + 1][HG_VERDICT_COUNT];
 
 	uint64_t minute_ends_ns;
 	uint64_t lines; /* that this minute has had, logged or not */
@@ -65,7 +67,7 @@ static struct text sources_text(const struct config *file, const struct episode 
 						"sources too light or too many to name");
 }
 
-/* Bans have log lines of their own. */
+/* Bans have log lines of their own, and what is only observed gets none. */
 static void on_episode(void *context, const struct episode *episode)
 {
 	struct history *history = context;
@@ -92,13 +94,29 @@ static void on_episode(void *context, const struct episode *episode)
 			 episode->packets, episode->packets == 1 ? "" : "s");
 }
 
+static enum episode_kind kind_of(enum hg_verdict verdict)
+{
+	return verdict == HG_PASS ? EPISODE_OBSERVED : EPISODE_LIMITED;
+}
+
+/*
+ * Returns whether a packet that @rule has decided was refused, or passed only because all of
+ * headgate or `protect` observes. A NULL @rule stands for `protect`.
+ */
+static bool is_refusal(const struct history *history, const struct hg_rule *rule,
+		       enum hg_verdict verdict)
+{
+	return verdict != HG_PASS || !rule ||
+	       (dataplane_policy(history->options.dataplane)->observe && rule->verdict != HG_PASS);
+}
+
 static void on_sample(const struct hg_sample *sample, void *argument)
 {
 	static const uint8_t default_lengths[HG_ADDRESS_KINDS] = { 32, 64, 128 };
 	struct history *history = argument;
 	const struct hg_headers *headers = &sample->headers;
 
-	if (sample->verdict == HG_PASS)
+	if (sample->verdict == HG_PASS && !sample->exceeded)
 		return;
 
 	const struct hg_rule *rule =
@@ -106,8 +124,11 @@ static void on_sample(const struct hg_sample *sample, void *argument)
 
 	if (!rule && sample->reason != HG_REASON_BAN && sample->reason != HG_REASON_PROTECT)
 		return;
+	if (!is_refusal(history, rule, sample->verdict))
+		return;
 
 	struct refusal refusal = {
+		.kind = kind_of(sample->verdict),
 		.rule = EPISODE_OF_A_BAN,
 		.blames_source = rule && !(rule->flags & HG_RULE_ALWAYS) &&
 				 rule->per.lengths[headers->address_kind],
@@ -115,6 +136,8 @@ static void on_sample(const struct hg_sample *sample, void *argument)
 			  .destination = packet_address(headers, &headers->destination),
 			  .port = headers->port,
 			  .source_port = headers->source_port,
+			  .protocol = headers->protocol,
+			  .traits = headers->traits,
 			  .known = HG_WITH_PORT | HG_WITH_SOURCE_PORT | HG_WITH_DESTINATION },
 		.weight = sample->weight,
 		.time_ms = unix_ms_of(history, sample->time_ns),
@@ -163,22 +186,26 @@ static void read_counters(struct history *history, bool adds_refusals)
 	const struct dataplane *dataplane = history->options.dataplane;
 	const struct hg_policy *policy = dataplane_policy(dataplane);
 
-	for (const struct hg_rule *rule = policy->rules; rule < policy->rules + policy->rule_count;
-	     rule++) {
-		uint64_t refused = 0;
+	for (uint32_t reason = HG_REASON_PROTECT; reason < HG_REASON_RULE + policy->rule_count;
+	     reason++) {
+		const struct hg_rule *rule =
+			reason < HG_REASON_RULE ? NULL : &policy->rules[reason - HG_REASON_RULE];
+		uint64_t *before = history->decided[rule ? rule->id : HG_RULE_IDS];
 
-		for (size_t cpu = 0; cpu < dataplane->cpu_count; cpu++)
-			for (size_t verdict = HG_DROP; verdict < HG_VERDICT_COUNT; verdict++)
-				refused += dataplane->counters[cpu]
-						   .rules[rule->id]
-						   .decided[verdict]
+		for (size_t verdict = 0; verdict < HG_VERDICT_COUNT; verdict++) {
+			uint64_t packets = 0;
+
+			for (size_t cpu = 0; cpu < dataplane->cpu_count; cpu++)
+				packets += counters_of_reason(&dataplane->counters[cpu], policy,
+							      reason)[verdict]
 						   .packets;
-
-		const uint64_t before = TAKE(history->refused[rule->id], refused);
-
-		if (adds_refusals && refused > before)
-			tracker_add_unsampled(history->tracker, rule->name, refused - before,
-					      now_ms(history));
+			if (adds_refusals && is_refusal(history, rule, verdict) &&
+			    packets > before[verdict])
+				tracker_add_unsampled(history->tracker, kind_of(verdict),
+						      reason_name(policy, reason),
+						      packets - before[verdict], now_ms(history));
+			before[verdict] = packets;
+		}
 	}
 }
 
@@ -235,7 +262,7 @@ void history_start(struct history *history, struct bans *bans)
 	CLEANUP(episodes) struct episodes open = archive_read_open(history->archive);
 
 	for (size_t i = 0; i < open.count; i++) {
-		if (open.items[i].kind != EPISODE_LIMITED && open.items[i].has_source)
+		if (episode_is_ban(&open.items[i]) && open.items[i].has_source)
 			check_ban(history, &open.items[i]);
 		tracker_resume(history->tracker, &open.items[i]);
 	}
@@ -267,12 +294,13 @@ struct archive *history_archive(const struct history *history)
 }
 
 bool history_recall_refusal(void *context, const char *rule, const struct prefix *address,
-			    struct flow *out)
+			    bool is_ongoing, struct flow *out)
 {
 	struct history *history = context;
 
 	settle(history);
-	return tracker_recall(history->tracker, rule, address, out);
+	return tracker_recall(history->tracker, rule, address,
+			      is_ongoing ? now_ms(history) - ONGOING_MS : 0, out);
 }
 
 void history_report(const struct history *history, struct status *status)

@@ -37,7 +37,7 @@ struct archive *history_archive(const struct history *history);
 
 /* Implements explainer.recall_refusal. */
 bool history_recall_refusal(void *history, const char *rule, const struct prefix *address,
-			    struct flow *out);
+			    bool is_ongoing, struct flow *out);
 
 void history_report(const struct history *history, struct status *status);
 void history_metrics(const struct history *history, struct evbuffer *out);

@@ -55,7 +55,9 @@ void history_result_add(struct history_result *result, const struct episode *epi
 	*array_append(result->rows, result->row_count) = (struct history_row){
 		.source = episode->has_source ? xstrdup(prefix_text(&episode->source).s) : NULL,
 		.rule = xstrdup(episode->rule),
-		.kind = xstrdup(episode->kind == EPISODE_LIMITED ? "limited" : "banned"),
+		.kind = xstrdup(episode_is_ban(episode)		 ? "banned" :
+				episode->kind == EPISODE_LIMITED ? "limited" :
+								   "observed"),
 		.started_s = episode->started_ms / 1000,
 		.ended_s = episode->is_open ? 0 : episode->latest_ms / 1000,
 		.seconds = MAX(until_ms / 1000 - episode->started_ms / 1000, 0),

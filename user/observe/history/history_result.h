@@ -10,7 +10,7 @@
 struct history_row {
 	char *source; /* or NULL */
 	char *rule;
-	char *kind;		     /* "limited" or "banned" */
+	char *kind;		     /* "limited", "observed" or "banned" */
 	uint64_t started_s, ended_s; /* in Unix time; @ended_s is 0 while it lasts */
 	uint64_t seconds, packets;
 };

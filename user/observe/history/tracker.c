@@ -52,7 +52,7 @@ static int compare_episodes(const void *left, const void *right)
 	return COMPARE(a->kind, b->kind)			?:
 		       COMPARE(a->has_source, b->has_source)	?:
 		       compare_prefixes(&a->source, &b->source) ?:
-		       (a->kind == EPISODE_LIMITED ? strcmp(a->rule, b->rule) : 0);
+		       (episode_is_ban(a) ? 0 : strcmp(a->rule, b->rule));
 }
 
 static struct tracked *find(const struct tracker *tracker, const struct episode *like)
@@ -64,7 +64,7 @@ static struct tracked *find(const struct tracker *tracker, const struct episode 
 
 static size_t *named_count(struct tracker *tracker, const struct episode *episode)
 {
-	return episode->kind == EPISODE_LIMITED ? &tracker->named_limits : &tracker->named_bans;
+	return episode_is_ban(episode) ? &tracker->named_bans : &tracker->named_limits;
 }
 
 static struct tracked *insert(struct tracker *tracker, const struct episode *episode)
@@ -111,11 +111,16 @@ static struct episode without_source(struct episode episode)
 	return episode;
 }
 
+static int compare_rules(const struct refusal *a, const struct refusal *b)
+{
+	return COMPARE(a->kind, b->kind) ?: strcmp(a->rule, b->rule);
+}
+
 static int by_rule_and_source(const void *left, const void *right)
 {
 	const struct refusal *a = left, *b = right;
 
-	return strcmp(a->rule, b->rule)				?:
+	return compare_rules(a, b)				?:
 		       compare_prefixes(&a->source, &b->source) ?:
 								  COMPARE(a->time_ms, b->time_ms);
 }
@@ -129,9 +134,10 @@ struct run {
 
 static struct run sum_run(const struct refusal *first, const struct refusal *end)
 {
-	struct run run = {
-		.sum = { .has_source = true, .source = first->source, .started_ms = first->time_ms }
-	};
+	struct run run = { .sum = { .kind = first->kind,
+				    .has_source = true,
+				    .source = first->source,
+				    .started_ms = first->time_ms } };
 
 	memcpy(run.sum.rule, first->rule, sizeof(run.sum.rule));
 	for (const struct refusal *at = first;
@@ -151,7 +157,7 @@ static void charge_ban(struct tracker *tracker, const struct run *run)
 
 	for (int length = run->sum.source.length; tracker->named_bans && length >= 0; length--) {
 		like.source = prefix_shorten(&run->sum.source, length);
-		for (like.kind = EPISODE_BANNED; like.kind < EPISODE_KINDS; like.kind++) {
+		for (like.kind = EPISODE_BANNED; episode_is_ban(&like); like.kind++) {
 			struct tracked *tracked = find(tracker, &like);
 
 			if (!tracked)
@@ -179,10 +185,10 @@ static void settle_rule(struct tracker *tracker, const struct refusal *first,
 	}
 	for (const struct refusal *at = first; at < end; at += run.samples) {
 		run = sum_run(at, end);
-		if (is_ban) {
+		if (is_ban && at->kind == EPISODE_LIMITED)
 			charge_ban(tracker, &run);
+		if (is_ban)
 			continue;
-		}
 
 		const bool stands_out =
 			(at->blames_source && new_sources <= MAX_NEW_NAMES) ||
@@ -202,7 +208,7 @@ static void settle_refusals(struct tracker *tracker)
 	if (count)
 		qsort(refusals, count, sizeof(*refusals), by_rule_and_source);
 	for (size_t first = 0, end = 0; first < count; first = end) {
-		while (end < count && !strcmp(refusals[end].rule, refusals[first].rule))
+		while (end < count && !compare_rules(&refusals[end], &refusals[first]))
 			end++;
 		settle_rule(tracker, refusals + first, refusals + end);
 	}
@@ -232,10 +238,12 @@ void tracker_add_refusal(struct tracker *tracker, const struct refusal *refusal)
 		settle_refusals(tracker);
 }
 
-void tracker_add_unsampled(struct tracker *tracker, const char *rule, uint64_t packets,
-			   int64_t now_ms)
+void tracker_add_unsampled(struct tracker *tracker, enum episode_kind kind, const char *rule,
+			   uint64_t packets, int64_t now_ms)
 {
-	struct episode part = { .started_ms = now_ms, .latest_ms = now_ms, .packets = packets };
+	struct episode part = {
+		.kind = kind, .started_ms = now_ms, .latest_ms = now_ms, .packets = packets
+	};
 
 	snprintf(part.rule, sizeof(part.rule), "%s", rule);
 	extend(tracker, &part);
@@ -277,7 +285,7 @@ void tracker_settle(struct tracker *tracker, int64_t now_ms)
 	settle_refusals(tracker);
 	for (struct tracked *tracked = LIST_FIRST(&tracker->open), *next; tracked; tracked = next) {
 		const struct episode *episode = &tracked->episode;
-		const bool is_one_ban = episode->kind != EPISODE_LIMITED && episode->has_source;
+		const bool is_one_ban = episode_is_ban(episode) && episode->has_source;
 
 		next = LIST_NEXT(tracked, list);
 		if (now_ms - (is_one_ban ? 0 : EPISODE_QUIET_MS) >= episode->latest_ms)
@@ -330,7 +338,7 @@ bool tracker_is_limiting(const struct tracker *tracker, const char *rule)
 }
 
 bool tracker_recall(const struct tracker *tracker, const char *rule, const struct prefix *address,
-		    struct flow *out)
+		    int64_t since_ms, struct flow *out)
 {
 	const struct tracked *tracked;
 
@@ -338,6 +346,7 @@ bool tracker_recall(const struct tracker *tracker, const char *rule, const struc
 		const struct episode *episode = &tracked->episode;
 
 		if (tracked->flow.known && !strcmp(episode->rule, rule) &&
+		    (!since_ms || (episode->has_source && episode->latest_ms >= since_ms)) &&
 		    prefix_contains(episode->has_source ? &episode->source : &tracked->flow.address,
 				    address)) {
 			*out = tracked->flow;

@@ -11,6 +11,7 @@ struct tracker;
 
 /* A sample of the packets that a rule or a ban has refused. */
 struct refusal {
+	enum episode_kind kind;	 /* EPISODE_LIMITED or EPISODE_OBSERVED */
 	char rule[HG_NAME_SIZE]; /* or EPISODE_OF_A_BAN */
 	/* The source spent a budget of its own. Under any other rule it may be forged. */
 	bool blames_source;
@@ -32,8 +33,8 @@ void tracker_resume(struct tracker *tracker, const struct episode *episode);
 void tracker_add_refusal(struct tracker *tracker, const struct refusal *refusal);
 
 /* Counts refusals of which there are no samples, and so no sources. */
-void tracker_add_unsampled(struct tracker *tracker, const char *rule, uint64_t packets,
-			   int64_t now_ms);
+void tracker_add_unsampled(struct tracker *tracker, enum episode_kind kind, const char *rule,
+			   uint64_t packets, int64_t now_ms);
 
 /* @ban has the kind, source, rule and times of a ban. One that was lifted ends when it starts. */
 void tracker_add_ban(struct tracker *tracker, const struct episode *ban);
@@ -53,6 +54,9 @@ void tracker_give_back(struct tracker *tracker, const struct episodes *changes);
 /* Returns whether @rule has an open episode. */
 bool tracker_is_limiting(const struct tracker *tracker, const char *rule);
 
-/* Gives the latest refused flow of an open episode of @rule that covers @address. */
+/*
+ * Gives the latest refused flow of an open episode of @rule that covers @address. Unless @since_ms
+ * is 0, the episode must name its source, and have had a refusal since then.
+ */
 bool tracker_recall(const struct tracker *tracker, const char *rule, const struct prefix *address,
-		    struct flow *out);
+		    int64_t since_ms, struct flow *out);

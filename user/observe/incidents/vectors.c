@@ -171,7 +171,7 @@ static bool is_crowd(const struct search *search, const struct signature *servic
 		     const struct selection *flood)
 {
 	if (!signature_find(service, FIELD_NEW) ||
-	    treated_per_s(flood, TREATED_FREELY) < flood->per_s / 2)
+	    treated_per_s(flood, TREATED_REFUSED) > flood->per_s / 2)
 		return false;
 
 	const struct signature port = signature_without(service, FIELD_TCP_FLAGS);
@@ -195,19 +195,45 @@ static struct text sources_text(const struct address_groups *sources)
 				     text_format(" from %zu sources", sources->count);
 }
 
-static void name_sources(const struct search *search, const struct address_groups *sources,
-			 const struct selection *flood, struct upstream_case *upstream)
+/* Returns whether any is heavy enough for a name. */
+static bool name_heavy(const struct search *search, const struct address_groups *sources,
+		       const struct selection *flood)
 {
+	bool has_named = false;
+
 	for_each_item(source, sources) {
 		if (source->per_s < HEAVY_SOURCE_SHARE * flood->per_s)
 			break;
 		const struct prefix prefix = prefix_of(source);
 
-		if (source->samples >= LEAST_SAMPLES)
-			tallies_add(&search->out->sources, prefix_text(&prefix).s,
-				    (uint64_t)(source->per_s * flood->traffic->seconds));
+		if (source->samples < LEAST_SAMPLES)
+			continue;
+		tallies_add(&search->out->sources, prefix_text(&prefix).s,
+			    (uint64_t)(source->per_s * flood->traffic->seconds));
+		has_named = true;
 	}
+	return has_named;
+}
+
+static void name_sources(const struct search *search, const struct address_groups *sources,
+			 const struct selection *flood, struct upstream_case *upstream)
+{
 	upstream->sources = sources;
+	if (name_heavy(search, sources, flood))
+		return;
+
+	CLEANUP(address_groups)
+	struct address_groups networks = group_addresses(flood, BY_SOURCE_NETWORK);
+
+	name_heavy(search, &networks, flood);
+}
+
+/* Without a handshake, only a refusal tells a real sender from a forger: the real one retries. */
+static bool is_untested(const struct signature *service, const struct selection *flood)
+{
+	return signature_value(service, FIELD_PROTO) != IPPROTO_TCP &&
+	       role_of(service) != ROLE_OPENS &&
+	       treated_per_s(flood, TREATED_BUDGETED) > treated_per_s(flood, TREATED_REFUSED);
 }
 
 /* @flood is the packets of @service that have one family. */
@@ -226,15 +252,19 @@ static void add_vector(const struct search *search, const struct signature *serv
 					  .kind = kind.s,
 					  .target = find_target(flood, &addresses) };
 	/* A reflector is a real host, and a fragment is most often a reflector's. */
-	const bool is_forged = sources.count >= LEAST_FORGED_SOURCES &&
-			       (double)sources.count >= ONE_TIME_SHARE * (double)flood->count &&
-			       !is_reflected(service) && !signature_find(service, FIELD_FRAGMENT) &&
-			       !is_crowd(search, service, flood);
+	const bool may_be_forged = sources.count >= LEAST_FORGED_SOURCES &&
+				   (double)sources.count >= ONE_TIME_SHARE * (double)flood->count &&
+				   !is_reflected(service) &&
+				   !signature_find(service, FIELD_FRAGMENT) &&
+				   !is_crowd(search, service, flood);
+	const bool is_forged = may_be_forged && !is_untested(service, flood);
 	CLEANUP(vector)
 	struct vector vector = {
 		.text = xasprintf("%s%s to %s%s", is_forged ? "forged " : "", kind.s,
 				  target_text(&upstream.target, addresses, port).s,
-				  is_forged ? "" : sources_text(&sources).s),
+				  is_forged	? "" :
+				  may_be_forged ? " from new sources, real or forged" :
+						  sources_text(&sources).s),
 		.kind = xstrdup(kind.s),
 		.target = xstrdup(addresses > 1 ? prefix_text(&upstream.target).s :
 						  address_text(&upstream.target).s),

@@ -8,6 +8,8 @@
 #include <sys/param.h>
 
 #include "base/clock.h"
+#include "control/status/status.h"
+#include "dataplane/counters.h"
 
 const char *const event_names[EVENT_KINDS] = { "started", "grew", "ended" };
 
@@ -62,11 +64,20 @@ struct text say_peak(const struct incident *incident)
 			   bit_rate_text(incident->peak.bits).s);
 }
 
+bool is_upper_bound(const struct incident *incident)
+{
+	for_each_item(observer, &incident->observers)
+		if (!strcmp(observer->name, reason_name(NULL, HG_REASON_PROTECT)))
+			return incident_is_observed(incident);
+	return false;
+}
+
 struct text say_refused(const struct incident *incident)
 {
 	if (incident_is_observed(incident))
-		return text_format("%s refused, and %s more would be but for observe",
+		return text_format("%s refused, and %s%s more would be but for observe",
 				   percent_text(incident->refused, incident->packets).s,
+				   is_upper_bound(incident) ? "up to " : "",
 				   percent_text(incident->would_refuse, incident->packets).s);
 	return text_format("%s refused", percent_text(incident->refused, incident->packets).s);
 }
@@ -80,10 +91,11 @@ char *say_event(enum incident_event event, const struct incident *incident)
 			text_format("ended after %s", length_text(incident).s) :
 			text_format(event == EVENT_GREW ? "grew tenfold" : "started");
 
-	return xasprintf("Incident %s on %s %s: %s, %s %s, %s.", incident->id,
+	return xasprintf("Incident %s on %s %s: %s, %s %s, %s%s.", incident->id,
 			 hosts_text(incident).s, verb.s, vectors,
 			 event == EVENT_ENDED ? "peaking at" : "at least", say_peak(incident).s,
-			 say_refused(incident).s);
+			 say_refused(incident).s,
+			 is_upper_bound(incident) ? "; " PROTECT_RETRY_NOTE : "");
 }
 
 struct text refused_share_text(const struct incident *incident)
@@ -107,7 +119,8 @@ struct text refused_share_text(const struct incident *incident)
 static struct text outcome_text(const struct incident *incident)
 {
 	if (incident_is_observed(incident))
-		return text_format("headgate was observing, and would have refused %s",
+		return text_format("headgate was observing, and would have refused %s%s",
+				   is_upper_bound(incident) ? "up to " : "",
 				   refused_share_text(incident).s);
 	return text_format("headgate refused %s",
 			   incident->refused ? refused_share_text(incident).s : "none of it");
@@ -133,10 +146,11 @@ char *say_summary(const struct incident *incident)
 						      usual_share_text(&incident->other).s) :
 					  (struct text){ "" };
 
-	return xasprintf("For %s%s, %s received %s,%s peaking at %s. %s%s.",
+	return xasprintf("For %s%s, %s received %s,%s peaking at %s. %s%s%s.",
 			 length_text(incident).s, incident->ended_s ? "" : " so far",
 			 hosts_text(incident).s, vectors, incident->pulses > 1 ? pulses.s : "",
-			 say_peak(incident).s, outcome_text(incident).s, other.s);
+			 say_peak(incident).s, outcome_text(incident).s, other.s,
+			 is_upper_bound(incident) ? "; " PROTECT_RETRY_NOTE : "");
 }
 
 char *say_other_traffic(const struct incident *incident)

@@ -36,3 +36,6 @@ struct text refused_share_text(const struct incident *incident);
 struct text bit_rate_text(uint64_t bits_per_s);
 struct text percent_text(uint64_t part, uint64_t whole);
 struct text length_text(const struct incident *incident);
+
+/* Returns whether `protect` only observed. If it had refused, it might have backed off. */
+bool is_upper_bound(const struct incident *incident);

@@ -139,13 +139,17 @@ static void write_optional_tables(struct evbuffer *out, const struct dataplane *
 static void write_protect(struct evbuffer *out, const struct dataplane *dataplane)
 {
 	const struct watched_services services = protect_services(dataplane);
-	struct metric metric =
-		metric_begin(out, "protect_service",
-			     "A service that protect sheds, has backed off from, or finds busy.");
+	struct metric metric = metric_begin(
+		out, "protect_service",
+		"A service that protect sheds, would shed, has backed off from, or finds busy.");
 
-	for (size_t i = 0; i < services.count; i++)
-		metric_add(metric, 1, "service", services.items[i].name.s, "state",
-			   service_state_text(services.items[i].state));
+	for_each_in(service, services.items, services.count) {
+		metric_add(metric, 1, "service", service->name.s, "state",
+			   service_state_text(service->state));
+		if (service->is_busy && service->state != SERVICE_BUSY)
+			metric_add(metric, 1, "service", service->name.s, "state",
+				   service_state_text(SERVICE_BUSY));
+	}
 	free(services.items);
 }
 
