@@ -97,6 +97,17 @@ def test_only_a_changed_program_is_swapped(headgate, link):
     assert first != second == link.xdp()
 
 
+@pytest.mark.unsanitized
+def test_an_unchanged_program_is_not_verified_again(headgate):
+    def loads(sources):
+        trace = headgate.folder / "trace"
+        headgate.start(rules(LOG, sources=sources),
+                       wrapper=("strace", "-D", "-o", trace, "-e", "bpf")).kill()
+        return trace.read_text().count('prog_name="headgate",')
+
+    assert [loads(sources) for sources in (1024, 1024, 2048)] == [1, 0, 1]
+
+
 def test_a_fleet_host_restarts_without_a_swap(lab):
     fleet = Fleet(lab, 1)
     settings = {"redis": Redis(fleet.client, REDIS_ADDRESS).url}

@@ -5,7 +5,6 @@
 #include <bpf/libbpf.h>
 #include <errno.h>
 #include <openssl/evp.h>
-#include <openssl/sha.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -15,6 +14,7 @@
 #include "dataplane/pins.h"
 
 #define MAP_NAME "identity"
+#define NO_DIGEST "cannot compute the SHA-256 of the XDP program"
 #define MAX_PROGRAM_MAPS 128
 
 DEFINE_CLEANUP(EVP_MD_CTX *, EVP_MD_CTX_free)
@@ -37,11 +37,10 @@ uint32_t program_id_of(int program)
 
 /*
  * The kernel's program tag is not enough, because it leaves out constants and which maps are used.
- * Constants are in read-only maps that each load creates anew, so those are hashed by content, and
- * all other maps by id.
+ * Constants are in read-only maps that each load creates anew, so those are hashed by content.
  */
-static bool compute_digest(const struct bpf_object *object, const int *maps, size_t map_count,
-			   uint8_t digest[SHA256_DIGEST_LENGTH])
+int identity_hash_code(const struct bpf_object *object, struct program_source *source,
+		       struct error *err)
 {
 	CLEANUP(EVP_MD_CTX_free) EVP_MD_CTX *hash = EVP_MD_CTX_new();
 	bool ok = hash && EVP_DigestInit_ex(hash, EVP_sha256(), NULL) &&
@@ -49,21 +48,32 @@ static bool compute_digest(const struct bpf_object *object, const int *maps, siz
 	struct bpf_map *map;
 
 	bpf_object__for_each_map(map, object) {
-		struct bpf_map_info info = map_info(bpf_map__fd(map));
+		if (bpf_map__map_flags(map) & BPF_F_RDONLY_PROG && bpf_map__is_internal(map)) {
+			size_t size = 0;
+			const void *constants = bpf_map__initial_value(map, &size);
 
-		if (info.map_flags & BPF_F_RDONLY_PROG && bpf_map__is_internal(map)) {
-			CLEANUP(free) void *constants = xcalloc(1, info.value_size);
-
-			ok = ok && !bpf_map_lookup_elem(bpf_map__fd(map), &only_slot, constants) &&
-			     EVP_DigestUpdate(hash, constants, info.value_size);
+			ok = ok && constants && EVP_DigestUpdate(hash, constants, size);
 		}
 	}
-	for (size_t i = 0; i < map_count; i++) {
-		uint32_t id = map_info(maps[i]).id;
+	if (!ok || !EVP_DigestFinal_ex(hash, source->code_digest, NULL))
+		return fail(err, EIO, NO_DIGEST);
+	return 0;
+}
 
-		ok = ok && EVP_DigestUpdate(hash, &id, sizeof(id));
-	}
-	return ok && EVP_DigestFinal_ex(hash, digest, NULL);
+static bool describe(const struct program_source *source, const char *pin_dir, int program,
+		     struct identity *out)
+{
+	struct {
+		uint8_t code_digest[SHA256_DIGEST_LENGTH];
+		uint32_t map_ids[MAP_COUNT];
+	} hashed;
+
+	memcpy(hashed.code_digest, source->code_digest, sizeof(hashed.code_digest));
+	for (size_t i = 0; i < MAP_COUNT; i++)
+		hashed.map_ids[i] = map_info(bpf_map__fd(source->maps[i])).id;
+	*out = (struct identity){ .program_id = program_id_of(program) };
+	snprintf(out->pin_dir, sizeof(out->pin_dir), "%s", pin_dir);
+	return EVP_Digest(&hashed, sizeof(hashed), out->digest, NULL, EVP_sha256(), NULL);
 }
 
 static bool read_identity(int map, struct identity *out)
@@ -72,34 +82,36 @@ static bool read_identity(int map, struct identity *out)
 	       !bpf_map_lookup_elem(map, &only_slot, out);
 }
 
-static int bind_identity(int program, struct identity *identity, struct error *err)
-{
-	CLEANUP(close)
-	int map = bpf_map_create(BPF_MAP_TYPE_ARRAY, MAP_NAME, sizeof(only_slot), sizeof(*identity),
-				 1, NULL);
-
-	identity->program_id = program_id_of(program);
-	if (map < 0 || bpf_map_update_elem(map, &only_slot, identity, BPF_ANY) ||
-	    bpf_prog_bind_map(program, map, NULL))
-		return fail(err, errno, "cannot bind a map to the XDP program: %m");
-	return take_fd(map);
-}
-
-int identity_establish(const struct bpf_object *object, const int *maps, size_t map_count,
-		       const char *pin_dir, int *program, struct error *err)
+int identity_adopt(const struct program_source *source, const char *pin_dir, int *program)
 {
 	CLEANUP(close) int pinned_program = bpf_obj_get(pin_of_program(pin_dir).s);
 	CLEANUP(close) int pinned_map = bpf_obj_get(pin_of_map(pin_dir, MAP_NAME).s);
-	struct identity wanted = { .program_id = program_id_of(pinned_program) }, pinned;
+	struct identity wanted, pinned;
 
-	snprintf(wanted.pin_dir, sizeof(wanted.pin_dir), "%s", pin_dir);
-	if (!compute_digest(object, maps, map_count, wanted.digest))
-		return fail(err, EIO, "cannot compute the SHA-256 of the XDP program");
-	if (!read_identity(pinned_map, &pinned) || memcmp(&pinned, &wanted, sizeof(wanted)) != 0)
-		return bind_identity(*program, &wanted, err);
-	close(*program);
+	if (!read_identity(pinned_map, &pinned) ||
+	    !describe(source, pin_dir, pinned_program, &wanted) ||
+	    memcmp(&pinned, &wanted, sizeof(wanted)) != 0)
+		return -ENOENT;
 	*program = take_fd(pinned_program);
 	return take_fd(pinned_map);
+}
+
+int identity_bind(const struct program_source *source, const char *pin_dir, int program,
+		  struct error *err)
+{
+	struct identity identity;
+
+	if (!describe(source, pin_dir, program, &identity))
+		return fail(err, EIO, NO_DIGEST);
+
+	CLEANUP(close)
+	int map = bpf_map_create(BPF_MAP_TYPE_ARRAY, MAP_NAME, sizeof(only_slot), sizeof(identity),
+				 1, NULL);
+
+	if (map < 0 || bpf_map_update_elem(map, &only_slot, &identity, BPF_ANY) ||
+	    bpf_prog_bind_map(program, map, NULL))
+		return fail(err, errno, "cannot bind a map to the XDP program: %m");
+	return take_fd(map);
 }
 
 int identity_pin(int identity, const char *pin_dir, struct error *err)

@@ -6,21 +6,37 @@
  */
 #pragma once
 
+#include <openssl/sha.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #include "base/error.h"
+#include "dataplane/parts.h"
 
+struct bpf_map;
 struct bpf_object;
 
-/*
- * *@program was just loaded from @object. If the pinned program has the same code, constants and
- * maps, this closes *@program and replaces it with the pinned one. Returns the descriptor of the
- * identity map, or a negative errno.
+/* What tells one load of the program from another. */
+struct program_source {
+	uint8_t code_digest[SHA256_DIGEST_LENGTH];
+	struct bpf_map *const *maps; /* MAP_COUNT of them */
+};
+
+/* Sets the code's digest. Call it before @object is loaded, since libbpf may then free constants.
  */
-int identity_establish(const struct bpf_object *object, const int *maps, size_t map_count,
-		       const char *pin_dir, int *program, struct error *err);
+int identity_hash_code(const struct bpf_object *object, struct program_source *source,
+		       struct error *err);
+
+/*
+ * Opens the pinned program as *@program, if it was loaded from the same @source. Returns the
+ * descriptor of its identity map, or -ENOENT.
+ */
+int identity_adopt(const struct program_source *source, const char *pin_dir, int *program);
+
+/* @program was just loaded from @source. Returns its new identity map, or a negative errno. */
+int identity_bind(const struct program_source *source, const char *pin_dir, int program,
+		  struct error *err);
 
 int identity_pin(int identity, const char *pin_dir, struct error *err);
 

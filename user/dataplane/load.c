@@ -151,12 +151,35 @@ static int map_all_memory(const struct object *object, struct dataplane *datapla
 					    fail(err, ENOMEM, "cannot map the program's memory");
 }
 
+static struct bpf_program *find_program(const struct object *object, size_t which)
+{
+	return bpf_object__find_program_by_name(object->bpf, program_names[which]);
+}
+
+/* Verifying the XDP program takes most of a start, so one that is pinned already is left out. */
+static int adopt_program(const struct object *object, struct program_source *source,
+			 struct dataplane *dataplane, struct error *err)
+{
+	int rc = identity_hash_code(object->bpf, source, err);
+
+	if (rc)
+		return rc;
+	dataplane->identity =
+		identity_adopt(source, dataplane->pin_dir, &dataplane->programs[PROGRAM_XDP]);
+	bpf_program__set_autoload(find_program(object, PROGRAM_XDP), dataplane->identity < 0);
+	return 0;
+}
+
 static int load_object(const struct object *object, struct dataplane *dataplane,
 		       const struct dataplane_options *options, struct error *err)
 {
-	int rc = optional_tables_size(dataplane, object->maps, options->sources) ?:
-			 bpf_object__load(object->bpf);
+	struct program_source source = { .maps = object->maps };
+	int rc = dataplane->pin_dir ? adopt_program(object, &source, dataplane, err) : 0;
 
+	if (rc)
+		return rc;
+	rc = optional_tables_size(dataplane, object->maps, options->sources) ?:
+		     bpf_object__load(object->bpf);
 	optional_tables_discard(dataplane);
 	if (rc == -ENOMEM || rc == -E2BIG)
 		return fail(err, -rc,
@@ -175,13 +198,12 @@ static int load_object(const struct object *object, struct dataplane *dataplane,
 	for (size_t i = 0; i < MAP_COUNT; i++)
 		dataplane->maps[i] = fcntl(bpf_map__fd(object->maps[i]), F_DUPFD_CLOEXEC, 0);
 	for (size_t i = 0; i < PROGRAM_COUNT; i++)
-		dataplane->programs[i] = fcntl(bpf_program__fd(bpf_object__find_program_by_name(
-						       object->bpf, program_names[i])),
-					       F_DUPFD_CLOEXEC, 0);
-	if (dataplane->pin_dir) {
-		dataplane->identity = identity_establish(object->bpf, dataplane->maps, MAP_COUNT,
-							 dataplane->pin_dir,
-							 &dataplane->programs[PROGRAM_XDP], err);
+		if (dataplane->programs[i] < 0)
+			dataplane->programs[i] =
+				fcntl(bpf_program__fd(find_program(object, i)), F_DUPFD_CLOEXEC, 0);
+	if (dataplane->pin_dir && dataplane->identity < 0) {
+		dataplane->identity = identity_bind(&source, dataplane->pin_dir,
+						    dataplane->programs[PROGRAM_XDP], err);
 		if (dataplane->identity < 0)
 			return dataplane->identity;
 	}
