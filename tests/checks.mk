@@ -3,7 +3,7 @@
 PYTEST := /usr/bin/python3 -B -m pytest -q
 
 .PHONY: test-vm test-vm-quick test-vm-floods test-vm-tunnels test-vm-libxdp test-arm64
-.PHONY: verify test-compilers test-clangs test-drivers test-hiredis build-sanitized
+.PHONY: verify test-compilers test-clangs test-drivers test-hiredis build-sanitized build-newest-clang
 .PHONY: test-sanitized test-sanitized-daemon fuzzers fuzz soak test-slow released
 
 KERNELS := 6.1 6.12
@@ -90,7 +90,8 @@ test-clangs: $(CLANGS:%=$(BUILD)/clang-%/headgate)
 	@scripts/vm 6.1 env HEADGATE_BUILDS="$^" $(PYTEST) -rP tests/e2e/vm/test_compilers.py
 
 # The main build is by the oldest clang, and CI loads the newest's beside it.
-test-vm-quick-6.1 test-vm-6.1: $(BUILD)/clang-$(NEWEST_CLANG)/headgate
+build-newest-clang: $(BUILD)/clang-$(NEWEST_CLANG)/headgate
+test-vm-quick-6.1 test-vm-6.1: build-newest-clang
 test-vm-quick-6.1 test-vm-6.1: VM_TESTS += vm/test_compilers.py
 
 DRIVERS := igb vmxnet3
@@ -143,12 +144,12 @@ $(BUILD)/fuzz_%: $(BUILD)/tests/fuzz/fuzz_%.o $(filter-out %/cli/main.o,$(OBJECT
 $(BUILD)/fuzz_redis: LDFLAGS += -Wl,--wrap=dial_start,--wrap=resolve_start,--wrap=resolve_cancel
 
 fuzz: fuzzers
-	@$(PYTEST) --fuzz-seconds $(FUZZ_S) -n 2 tests/e2e/test_fuzz.py
+	@$(PYTEST) --fuzz-seconds=$(FUZZ_S) -n 2 tests/e2e/test_fuzz.py
 
 SOAK_S := 600
 
 soak: all
-	@HEADGATE_BIN=$(BUILD)/headgate $(PYTEST) --soak-seconds $(SOAK_S) tests/e2e/test_soak.py
+	@HEADGATE_BIN=$(BUILD)/headgate $(PYTEST) --soak-seconds=$(SOAK_S) tests/e2e/test_soak.py
 
 .PHONY: test-scenarios
 test-scenarios: all
