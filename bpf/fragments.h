@@ -14,6 +14,8 @@
 #define REASSEMBLY_S 60
 #define REFUSAL_S 2
 
+#define DATAGRAM_TAG_SHIFT 56
+
 /* Returns the offset of a fragment's 32-bit ID. The parser has found the chain to be sound. */
 VERIFIED_ALONE int find_ipv6_id(struct xdp_md *ctx, __u32 offset)
 {
@@ -83,6 +85,21 @@ HG_INLINE struct passed_datagram *passed_datagram(__u64 key)
 	return bpf_map_lookup_elem(&passed_datagrams, &(__u32){ key % PASSED_DATAGRAMS });
 }
 
+HG_INLINE __u8 *place_of_datagrams_tag(__u64 key)
+{
+	struct datagram_tags *tags = bpf_map_lookup_elem(&datagram_tags, &(__u32){ 0 });
+
+	return tags ? &tags->of_places[opaque(key) % PASSED_DATAGRAMS] : NULL;
+}
+
+HG_INLINE bool has_passed_as(const struct passed_datagram *passed, __u64 key)
+{
+	const __u8 *tag = place_of_datagrams_tag(key);
+
+	return tag && unlikely(READ_ONCE(*tag) == key >> DATAGRAM_TAG_SHIFT) &&
+	       READ_ONCE(passed->key) == key;
+}
+
 HG_INLINE struct pending_datagram *pending_datagram(__u64 key)
 {
 	return bpf_map_lookup_elem(&pending_datagrams, &(__u32){ key % PENDING_DATAGRAMS });
@@ -110,7 +127,7 @@ VERIFIED_ALONE int join_datagram(struct xdp_md *ctx, struct packet *packet, __u6
 
 	if (!(headers->traits & HG_TRAIT_LATER_FRAGMENT)) {
 		headers->datagram_bytes += is_pending ? pending->early_bytes : 0;
-	} else if (passed->key == key && passed->until_s > now_s) {
+	} else if (has_passed_as(passed, key) && passed->until_s > now_s) {
 		/* After a change of the rules, the positions mean nothing. */
 		*rules = passed->policy == packet->policy ? passed->rules : 0;
 		headers->source_port = passed->source_port;
@@ -162,7 +179,7 @@ VERIFIED_ALONE int remember_fragment(struct xdp_md *ctx, struct packet *packet, 
 						      .until_s = now_s + REFUSAL_S,
 						      .reason = reason,
 						      .policy = packet->policy };
-		if (passed->key == key)
+		if (has_passed_as(passed, key))
 			passed->key = 0;
 	} else {
 		if (is_pending)
@@ -174,6 +191,11 @@ VERIFIED_ALONE int remember_fragment(struct xdp_md *ctx, struct packet *packet, 
 		passed->cache = packet->cache;
 		passed->policy = packet->policy;
 		passed->key = key;
+
+		__u8 *tag = place_of_datagrams_tag(key);
+
+		if (tag)
+			WRITE_ONCE(*tag, key >> DATAGRAM_TAG_SHIFT);
 	}
 	return 0;
 }

@@ -111,6 +111,18 @@ struct {
 	__type(value, struct passed_datagram);
 } passed_datagrams SEC(".maps");
 
+/* One byte of each of those keys. A flood's fragments find here that the table has nothing. */
+struct datagram_tags {
+	__u8 of_places[PASSED_DATAGRAMS];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct datagram_tags);
+} datagram_tags SEC(".maps");
+
 /* A NIC spreads fragments over its queues by their addresses alone, so one CPU gets them all. */
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
