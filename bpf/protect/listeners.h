@@ -126,7 +126,11 @@ VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet 
 			     PACE_BURST_NS / 10 / IDLE_FLOORS;
 	const enum listener guess = guess_listener(budget, packet, is_calm, now_ns);
 
-	return has_drawn_errors && guess == A_LISTENER ? MAYBE_A_LISTENER : guess;
+	/* A daemon that was only stalled will soon let the sockets tell again. */
+	const bool is_doubtful = has_drawn_errors ||
+				 (globals.only_local_until_s && is_for_this_host(state, headers));
+
+	return is_doubtful && guess == A_LISTENER ? MAYBE_A_LISTENER : guess;
 }
 
 VERIFIED_ALONE int finds_a_service(struct xdp_md *ctx, const struct packet *packet, __u64 now_ns)

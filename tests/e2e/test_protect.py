@@ -6,6 +6,7 @@ same floods on real hosts.
 """
 
 import random
+import signal
 import time
 
 import pytest
@@ -303,13 +304,18 @@ def test_it_explains_itself_and_needs_no_daemon(headgate, link):
     wait_until(lambda: not services(headgate), "the line to go")
 
 
-def test_one_source_is_shed_at_a_closed_port_and_named_at_an_open_one(headgate, link):
-    headgate.start(RULES)
-    link.edge.udp_server(514)
-    # The daemon describes the host a moment after its start, and until then every port is open.
+def wait_for_a_closed_port(link):
+    """The daemon describes the host a moment after its start. Until then every port is open to a
+    stranger, whom no error reaches."""
     ports = iter(range(1000, 2000))
     wait_until(lambda: len(link.deliver([udp(SOURCE[4], next(ports))] * 500)) < 500,
                "a closed port")
+
+
+def test_one_source_is_shed_at_a_closed_port_and_named_at_an_open_one(headgate, link):
+    headgate.start(RULES)
+    link.edge.udp_server(514)
+    wait_for_a_closed_port(link)
     for_a_container = [udp(SOURCE[4], 516, to="198.18.0.9")] * 500
     time.sleep(1.1)
     assert link.deliver(for_a_container) == for_a_container
@@ -325,10 +331,7 @@ def test_a_stream_passes_whole_as_soon_as_its_receiver_starts(headgate, link):
     headgate.start(RULES)
     source = link.client_address[4]
     link.client.run("ping", "-c1", link.edge_address[4])
-    ports = iter(range(1000, 2000))
-    # No error reaches a stranger, so this waits until the daemon has described the host.
-    wait_until(lambda: len(link.deliver([udp(SOURCE[4], next(ports))] * 500)) < 500,
-               "a closed port")
+    wait_for_a_closed_port(link)
     stream = [udp(source, 5004)] * 500
     wait_until(lambda: len(link.deliver(stream)) < 250, "the port to be shed")
     link.edge.udp_server(5004)
@@ -408,15 +411,27 @@ def test_errors_close_no_port_to_a_stream_nor_one_whose_receiver_restarts(replay
 @pytest.mark.parametrize("daemon_lives", [True, False])
 def test_a_stream_passes_to_the_first_container_of_a_host(headgate, link, daemon_lives):
     headgate.start(RULES)
-    ports = iter(range(1000, 2000))
-    wait_until(lambda: len(link.deliver([udp(SOURCE[4], next(ports))] * 500)) < 500,
-               "a closed port")
+    wait_for_a_closed_port(link)
     if not daemon_lives:
         headgate.daemon.kill()
     guest = guests.container(link)
     guest.namespace.udp_server(guest.port)
     stream = [udp("192.0.2.200", 443)] * 500
     wait_until(lambda: link.deliver(stream) == stream, "the stream to pass", timeout_s=20)
+
+
+def test_a_stall_of_the_daemon_opens_no_port_for_good(headgate, link):
+    headgate.start(RULES)
+    junk = [udp(SOURCE[4], 515)] * 500
+    wait_for_a_closed_port(link)
+    headgate.daemon.send_signal(signal.SIGSTOP)
+    try:
+        wait_until(lambda: link.deliver(junk) == junk, "the daemon's finding to lapse")
+        time.sleep(1.2)
+        assert link.deliver(junk) == junk
+    finally:
+        headgate.daemon.send_signal(signal.SIGCONT)
+    wait_until(lambda: len(link.deliver(junk)) < 250, "the port to be shed again", timeout_s=20)
 
 
 def test_a_router_names_what_it_cannot_tell_from_many_video_streams(headgate, link):

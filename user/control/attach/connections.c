@@ -24,6 +24,7 @@
 
 /* A stream to a container that has just started can spend a burst for this long. */
 #define DELIVERY_CHECK_NS (NS_PER_S / 4)
+#define DELIVERY_SURE_NS (3 * NS_PER_S)
 
 /* A full routing table takes a second to read, so the pause after it is this many times as long. */
 #define ROUTE_PAUSE_FACTOR 200
@@ -110,7 +111,7 @@ static void publish_delivery(struct connections *connections)
 	struct hg_globals *globals = connections->dataplane->globals;
 	const bool is_local = connections->has_unshared_interfaces && !may_forward_or_translate();
 	const uint32_t until_s =
-		is_local ? (monotonic_ns() + FILTER_SURE_NS) >> HG_FLOW_TIME_SHIFT : 0;
+		is_local ? (monotonic_ns() + DELIVERY_SURE_NS) >> HG_FLOW_TIME_SHIFT : 0;
 
 	if (globals->only_local_until_s != until_s)
 		globals->only_local_until_s = until_s;
