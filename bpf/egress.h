@@ -131,7 +131,7 @@ VERIFIED_ALONE int follow_quic(struct __sk_buff *skb, __u32 offset, __u64 flow)
  */
 VERIFIED_ALONE int may_be_a_client(const struct hg_headers *headers, __u64 flow)
 {
-	if (!headers || !is_amplifier(headers->port) || headers->port == headers->source_port)
+	if (!headers || !hg_is_amplifier(headers->port) || headers->port == headers->source_port)
 		return true;
 	if (headers->port < WELL_KNOWN_PORTS)
 		return false;

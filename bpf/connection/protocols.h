@@ -3,9 +3,7 @@
 #pragma once
 
 #include "connection/quic.h"
-
-#define DNS_PORT 53
-#define HTTPS_PORT 443
+#include "match/ports.h"
 
 #define DNS_RESPONSE 0x8000
 #define DNS_CODE_MASK 0x000f

@@ -4,6 +4,7 @@
 
 #include "abi/sources/returning.h"
 #include "connection/tables.h"
+#include "match/ports.h"
 
 #define SERVICE_LASTS (24 * 3600 * 1000000000ULL >> HG_SERVICE_TIME_SHIFT)
 
@@ -12,7 +13,6 @@
 
 #define SECOND_CHANCES_PER_FLOOR 4 /* It is this part of a floor. */
 
-#define NTP_PORT 123
 #define ICMP_TIME_EXCEEDED 11
 
 /* The value of a NOTE_CHARGED. */
@@ -142,41 +142,4 @@ VERIFIED_ALONE int credit_service(const struct hg_headers *headers, __u64 flow)
 	if (is_recent(budget->answered_at, now_ns))
 		mark(&budget->used_at, now_ns);
 	return 0;
-}
-
-/*
- * These are the ports of servers that attackers get to answer a forged request at length. CoAP's
- * and Ubiquiti's are left out, since devices also send one-way reports from 5683 and 10001.
- */
-HG_INLINE bool is_amplifier(__u16 port)
-{
-	switch (port) {
-	case 7:	    /* echo */
-	case 17:    /* QOTD */
-	case 19:    /* chargen */
-	case 53:    /* DNS */
-	case 69:    /* TFTP */
-	case 111:   /* portmap */
-	case 123:   /* NTP */
-	case 137:   /* NetBIOS */
-	case 161:   /* SNMP */
-	case 177:   /* XDMCP */
-	case 389:   /* CLDAP */
-	case 427:   /* SLP */
-	case 520:   /* RIP */
-	case 1434:  /* SQL Server's browser */
-	case 1900:  /* SSDP */
-	case 3283:  /* Apple Remote Desktop */
-	case 3478:  /* STUN */
-	case 3702:  /* WS-Discovery */
-	case 5093:  /* Sentinel's licence server */
-	case 5353:  /* mDNS */
-	case 10074: /* Mitel's TP-240 */
-	case 11211: /* memcached */
-	case 32414: /* Plex */
-	case 37810: /* DHCPDiscover */
-		return true;
-	default:
-		return false;
-	}
 }

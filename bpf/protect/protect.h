@@ -210,7 +210,7 @@ VERIFIED_ALONE int note_fragmenting(const struct packet *packet)
 	const struct hg_headers *headers = &packet->headers;
 
 	if (packet->cache.proof > PROOF_NONE ||
-	    (packet->cache.sighting >= SIGHTING_EARLY && !is_amplifier(headers->source_port)))
+	    (packet->cache.sighting >= SIGHTING_EARLY && !hg_is_amplifier(headers->source_port)))
 		expect_fragments(&headers->source, &headers->destination, headers);
 	return 0;
 }

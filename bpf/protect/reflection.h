@@ -17,8 +17,12 @@
 #define SHARERS_OF_AN_AMPLIFIERS_PORT 2
 #define SHARERS_OF_ANY_PORT 13
 
-#define SNMP_PORT 161
-#define SNMP_TRAP_PORT 162
+/* Devices send SNMP traps and CoAP readings from an amplifier's port, and expect no answer. */
+HG_INLINE bool may_be_a_report(const struct hg_headers *headers)
+{
+	return headers->source_port == COAP_PORT ||
+	       (headers->source_port == SNMP_PORT && headers->port == SNMP_TRAP_PORT);
+}
 
 /* A returning source is no reflector, but may be a QUIC client whose port has changed. */
 HG_INLINE bool is_a_stranger_at_dns_or_quic(const struct packet *packet)
@@ -33,8 +37,7 @@ HG_INLINE bool is_reflected(struct xdp_md *ctx, const struct packet *packet, boo
 {
 	const struct hg_headers *headers = &packet->headers;
 	const __u32 port = headers->source_port;
-	const bool is_suspect =
-		is_amplifier(port) && !(port == SNMP_PORT && headers->port == SNMP_TRAP_PORT);
+	const bool is_suspect = hg_is_amplifier(port) && !may_be_a_report(headers);
 	const bool is_misplaced = answers && is_a_stranger_at_dns_or_quic(packet);
 
 	if (!(is_suspect || is_misplaced) || is_a_request(ctx, headers) ||

@@ -107,7 +107,7 @@ def test_a_one_way_sender_may_have_an_amplifiers_port(replay):
 
 
 @pytest.mark.parametrize("port, source_port", [
-    (5000, 5004), (162, 161), (5683, 5683), (5000, 10001)])
+    (5000, 5004), (162, 161), (5683, 5683), (5000, 10001), (5000, 3478)])
 def test_one_way_senders_may_share_a_source_port(replay, port, source_port):
     capture = Capture()
     capture.ask(0, None, capture.stranger(), port)

@@ -8,9 +8,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "dataplane/counters.h"
-#include "observe/floods/service.h"
-
-#define QUIC_PORT 443
+#include "match/ports.h"
 
 #define UNDER_OBSERVE "passes under --observe; without it, it "
 
@@ -249,9 +247,9 @@ const char *explain_why_shed(const struct flow *refused, bool is_known)
 		return "they belong to no open connection";
 	if (!is_known || !refused->port)
 		return "they are first contacts, and those are over the floor. A real client gets in at its retry";
-	if (!is_tcp && is_reflector_port(refused->source_port))
+	if (!is_tcp && hg_is_amplifier(refused->source_port))
 		return "they look like reflected replies, which nothing here asked for";
-	if (!is_tcp && (refused->port == DNS_PORT || refused->port == QUIC_PORT))
+	if (!is_tcp && (refused->port == DNS_PORT || refused->port == HTTPS_PORT))
 		return "no server here answers them, as with reflected replies";
 	return "that port seems to be closed";
 }

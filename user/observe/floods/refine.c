@@ -122,7 +122,7 @@ static void narrow(struct signature *signature, const struct selection *now,
 			continue;
 		if ((field == FIELD_TCP_FLAGS && signature_value(signature, FIELD_NEW) != 1) ||
 		    field == FIELD_ICMP_TYPE ||
-		    (field == FIELD_SOURCE_PORT && is_reflector_port(condition->first)))
+		    (field == FIELD_SOURCE_PORT && hg_is_amplifier(condition->first)))
 			signature_add(signature, *condition);
 		else if (tells_much(condition) &&
 			 candidates.items[i].calm_per_s <= COMMON_SHARE * calm->per_s &&

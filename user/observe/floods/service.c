@@ -7,8 +7,6 @@
 #include "observe/traffic/top_keys.h"
 
 #define SERVICE_SHARE 0.15 /* of its protocol's excess, for a port to be a service of its own */
-#define NTP_PORT 123
-#define HTTPS_PORT 443
 #define FIRST_CLIENT_PORT 1024
 
 static double excess_of(const struct candidate *candidate)
@@ -63,7 +61,7 @@ bool find_service(const struct selection *now, const struct selection *calm, dou
 	}
 	split_connections(out, &its_now, &its_calm);
 	/* Peers such as NTP servers ask from their own port, but replies come to a high one. */
-	if (is_reflector_port(signature_value(out, FIELD_SOURCE_PORT))) {
+	if (hg_is_amplifier(signature_value(out, FIELD_SOURCE_PORT))) {
 		const struct condition high = { FIELD_PORT, .first = FIRST_CLIENT_PORT,
 						.last = UINT16_MAX };
 		struct signature replies = *out;
@@ -78,28 +76,19 @@ bool find_service(const struct selection *now, const struct selection *calm, dou
 	return true;
 }
 
+#define NAMED_PORT(number, name) { number, name },
+
 const char *reflector_name(int port)
 {
 	static const struct {
 		int port;
 		const char *name;
-	} reflectors[] = {
-		{ 17, "QOTD" },	    { 19, "chargen" }, { 53, "DNS" },
-		{ 111, "portmap" }, { 123, "NTP" },    { 137, "NetBIOS" },
-		{ 161, "SNMP" },    { 389, "CLDAP" },  { 520, "RIP" },
-		{ 1900, "SSDP" },   { 3283, "ARMS" },  { 3702, "WS-Discovery" },
-		{ 5353, "mDNS" },   { 5683, "CoAP" },  { 11211, "memcached" },
-	};
+	} reflectors[] = { HG_AMPLIFIERS(NAMED_PORT) };
 
 	for (size_t i = 0; i < ARRAY_SIZE(reflectors); i++)
 		if (port == reflectors[i].port)
 			return reflectors[i].name;
 	return NULL;
-}
-
-bool is_reflector_port(int port)
-{
-	return reflector_name(port);
 }
 
 enum packet_role role_of(const struct signature *signature)
@@ -110,7 +99,7 @@ enum packet_role role_of(const struct signature *signature)
 	if (signature_value(signature, FIELD_NEW) == 1)
 		return ROLE_OPENS;
 	if (signature_value(signature, FIELD_PROTO) == IPPROTO_UDP && port &&
-	    is_reflector_port(source_port) && signature_value(signature, FIELD_PORT) != source_port)
+	    hg_is_amplifier(source_port) && signature_value(signature, FIELD_PORT) != source_port)
 		return ROLE_ANSWERS;
 	return signature_find(signature, FIELD_NEW) ? ROLE_CONTINUES : ROLE_ASKS;
 }

@@ -6,9 +6,8 @@
 #pragma once
 
 #include "base/text.h"
+#include "match/ports.h"
 #include "observe/floods/signature.h"
-
-#define DNS_PORT 53
 
 /* What a real packet that fits a signature would be. */
 enum packet_role {
@@ -24,10 +23,7 @@ bool find_service(const struct selection *now, const struct selection *calm, dou
 
 enum packet_role role_of(const struct signature *signature);
 
-/* Returns whether servers on this UDP port are commonly made to flood others with replies. */
-bool is_reflector_port(int port);
-
-/* Returns the name of such a port's protocol, or NULL. */
+/* Returns the name of the amplifier at a UDP port, or NULL. */
 const char *reflector_name(int port);
 
 /* Returns whether each packet is a request by itself, so that no real flow of them is heavy. */

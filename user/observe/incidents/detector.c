@@ -48,7 +48,7 @@ static double transfers_share(const struct traffic *traffic)
 
 		if (!(headers->traits & HG_TRAIT_NEW) && headers->port != DNS_PORT &&
 		    headers->protocol != icmp_protocol(headers->family) &&
-		    !is_reflector_port(headers->source_port))
+		    !hg_is_amplifier(headers->source_port))
 			selection_add(&candidates, &traffic->samples[i]);
 	}
 	if (!candidates.count)

@@ -21,7 +21,6 @@
 #define LEAST_FORGED_SOURCES 20
 #define COUNTABLE_SOURCES 100
 #define CROWD_SHARE 0.02
-#define NTP_PORT 123
 
 struct search {
 	const struct stretch *stretch;
@@ -71,7 +70,7 @@ static void split_service(struct signature *service, const struct selection *all
 	const struct candidate part = commonest_in_excess(field, &now, &calm);
 
 	if (part.now_per_s - part.calm_per_s >= PART_SHARE * (now.per_s - calm.per_s) &&
-	    part.now_per_s > 0 && (is_tcp || is_reflector_port((int)part.condition.first)))
+	    part.now_per_s > 0 && (is_tcp || hg_is_amplifier((int)part.condition.first)))
 		signature_add(service, part.condition);
 }
 
@@ -80,8 +79,7 @@ static bool is_reflected(const struct signature *service)
 	const int source_port = signature_value(service, FIELD_SOURCE_PORT);
 
 	return signature_value(service, FIELD_PROTO) == IPPROTO_UDP &&
-	       is_reflector_port(source_port) &&
-	       source_port != signature_value(service, FIELD_PORT);
+	       hg_is_amplifier(source_port) && source_port != signature_value(service, FIELD_PORT);
 }
 
 static const char *tcp_kind(const struct signature *service)
