@@ -54,6 +54,9 @@ enum served {
 #define SEEN_LASTS_STEPS (SEEN_LASTS_NS >> SEEN_STEP_SHIFT)
 #define SEEN_LASTS_S ((SEEN_LASTS_NS >> HG_FLOW_TIME_SHIFT) + 1)
 
+/* TCP and QUIC repeat their first packet after a second at most. */
+#define FIRST_RETRY_STEPS (1500000000ULL >> SEEN_STEP_SHIFT)
+
 #define CAME_BACK_LASTS_S ((HG_CAME_BACK_LASTS_NS >> HG_FLOW_TIME_SHIFT) + 1)
 
 #define RING_ENTRIES HG_FIRST_PACKETS_PER_LINE
@@ -102,8 +105,10 @@ HG_INLINE bool is_fresh_entry(__u32 place, __u32 head, __u32 now_s)
 	       fresh_entries(head, now_s);
 }
 
-/* Writes @entry over the oldest, unless that is still needed or another CPU takes its place. */
-HG_INLINE bool add_to_ring(struct hg_first_packets *ring, __u32 head, __u32 entry, __u32 now_s)
+/* Writes @entry over the oldest, unless that is within @kept_steps or another CPU takes its place.
+ */
+HG_INLINE bool add_to_ring(struct hg_first_packets *ring, __u32 head, __u32 entry, __u32 now_s,
+			   int kept_steps)
 {
 	const __u32 place = head & RING_FIELD_MASK, fresh = fresh_entries(head, now_s);
 	const __u32 next = now_s << RING_TIME_SHIFT |
@@ -111,8 +116,7 @@ HG_INLINE bool add_to_ring(struct hg_first_packets *ring, __u32 head, __u32 entr
 			   (place + 1 < RING_ENTRIES ? place + 1 : 0);
 	__u32 *oldest = &ring->entries[bounded(place, RING_ENTRIES)];
 
-	if (fresh == RING_ENTRIES &&
-	    age_in_steps(READ_ONCE(*oldest), entry) <= (int)SEEN_LASTS_STEPS)
+	if (fresh == RING_ENTRIES && age_in_steps(READ_ONCE(*oldest), entry) <= kept_steps)
 		return false;
 	if (__sync_val_compare_and_swap(&ring->head, head, next) != head)
 		return false;
@@ -150,7 +154,8 @@ HG_INLINE enum sighting add_first_packet(struct hg_first_packets *ring, __u64 ke
 	const __u32 now_s = now_ns >> HG_FLOW_TIME_SHIFT;
 	const bool was_full = READ_ONCE(ring->full_until_s) > now_s;
 
-	if (likely(add_to_ring(ring, READ_ONCE(ring->head), ring_entry(key, now_ns), now_s)))
+	if (likely(add_to_ring(ring, READ_ONCE(ring->head), ring_entry(key, now_ns), now_s,
+			       SEEN_LASTS_STEPS)))
 		return was_full ? SIGHTING_UNSURE : SIGHTING_FIRST;
 	if (READ_ONCE(ring->full_until_s) != now_s + SEEN_LASTS_S + 1)
 		WRITE_ONCE(ring->full_until_s, now_s + SEEN_LASTS_S + 1);
@@ -266,6 +271,28 @@ HG_INLINE enum sighting record_sighting(__u64 visit, __u64 key)
 		return SIGHTING_SERVED;
 	/* A new connection may use the ports of an old one. */
 	return sighting == SIGHTING_LATE && key != visit ? SIGHTING_FIRST : sighting;
+}
+
+/*
+ * Takes a SYN or a QUIC Initial that was SIGHTING_UNSURE. Its ring may forget what is older than a
+ * first retry, and so holds a flood four times as large. Returns an enum sighting.
+ */
+VERIFIED_ALONE int sight_briefly(__u64 visit, __u64 key)
+{
+	const struct hg_timed_set *visits = visits_of(visit);
+	struct hg_first_packets *ring = ring_of(key);
+	const __u64 now_ns = coarse_time_ns();
+	const __u32 now_s = now_ns >> HG_FLOW_TIME_SHIFT;
+
+	if (!visits || !ring)
+		return SIGHTING_UNSURE;
+	if (was_served(hg_timed_get(visits, visit), now_s))
+		return SIGHTING_SERVED;
+	if (may_be_in_ring(ring, key) ||
+	    add_to_ring(ring, READ_ONCE(ring->head), ring_entry(key, now_ns), now_s,
+			FIRST_RETRY_STEPS))
+		return SIGHTING_FIRST;
+	return SIGHTING_UNSURE;
 }
 
 /* Records the packet, and returns an enum sighting. */

@@ -15,12 +15,6 @@
 
 #define ICMP_TIME_EXCEEDED 11
 
-/* The value of a NOTE_CHARGED. */
-enum took {
-	TOOK_A_TOKEN,
-	TOOK_A_SECOND_CHANCE,
-};
-
 /* Returns NULL while `protect` is off. */
 HG_INLINE struct hg_protect *protect_state(void)
 {
@@ -70,11 +64,13 @@ HG_INLINE __u32 budget_id_of(const struct hg_headers *headers)
 	return reports_on_a_path(headers) ? HG_BUDGET_ICMP_ERRORS : HG_BUDGET_ICMP;
 }
 
-HG_INLINE __u64 *second_chances_of(struct hg_protect *state, const struct hg_headers *headers)
+HG_INLINE __u64 *second_chances_of(struct hg_protect *state, __u32 budget_id,
+				   const struct hg_headers *headers)
 {
 	const union hg_address source = hg_returning_key(headers->address_kind, &headers->source);
 
-	return &state->second_chance_full_ns[hg_source_hash(&globals.seed, 0, 0, &source) %
+	return &state->second_chance_full_ns[budget_id == HG_BUDGET_SECOND_SYN]
+					    [hg_source_hash(&globals.seed, 0, 0, &source) %
 					     HG_SECOND_CHANCE_SLOTS];
 }
 
@@ -132,11 +128,11 @@ VERIFIED_ALONE int credit_service(const struct hg_headers *headers, __u64 flow)
 		erase_note(NOTE_CHARGED, flow, 0);
 		mark(&budget->answered_at, now_ns);
 	}
-	if (charge == TOOK_A_TOKEN)
+	if (charge == HG_BUDGET_SECOND_CHANCE || charge == HG_BUDGET_SECOND_SYN) {
+		refund(budget_at(state, charge), SECOND_CHANCES_PER_FLOOR, now_ns);
+		WRITE_ONCE(*second_chances_of(state, charge, headers), 0);
+	} else if (charge >= 0) {
 		refund(budget, REFUNDED_TOKENS, now_ns);
-	if (charge == TOOK_A_SECOND_CHANCE) {
-		refund(&state->budgets[HG_BUDGET_SECOND_CHANCE], SECOND_CHANCES_PER_FLOOR, now_ns);
-		WRITE_ONCE(*second_chances_of(state, headers), 0);
 	}
 	/* The local port of this side's own connection is no service. */
 	if (is_recent(budget->answered_at, now_ns))

@@ -112,6 +112,13 @@ VERIFIED_ALONE int charge_later_fragment(__u32 service, __u64 cost_ns)
 	return 0;
 }
 
+HG_INLINE __u32 second_chance_id_of(const struct hg_headers *headers)
+{
+	return headers->protocol == IPPROTO_TCP && (headers->traits & HG_TRAIT_NEW) ?
+		       HG_BUDGET_SECOND_SYN :
+		       HG_BUDGET_SECOND_CHANCE;
+}
+
 VERIFIED_ALONE int take_second_chance(const struct packet *packet, __u64 cost_ns, __u64 now_ns)
 {
 	struct hg_protect *state = protect_state();
@@ -119,13 +126,14 @@ VERIFIED_ALONE int take_second_chance(const struct packet *packet, __u64 cost_ns
 	if (!state || !packet)
 		return true;
 
-	__u64 *source_full_ns = second_chances_of(state, &packet->headers);
+	const __u32 budget_id = second_chance_id_of(&packet->headers);
+	__u64 *source_full_ns = second_chances_of(state, budget_id, &packet->headers);
 
 	if (!pace_has_room(source_full_ns, now_ns, SECOND_CHANCES_PER_SOURCE_PER_S))
 		return false;
-	pace_spend_ns(&state->budgets[HG_BUDGET_SECOND_CHANCE].full_ns, now_ns, cost_ns);
+	pace_spend_ns(&budget_at(state, budget_id)->full_ns, now_ns, cost_ns);
 	pace_spend(source_full_ns, now_ns, SECOND_CHANCES_PER_SOURCE_PER_S);
-	write_note(NOTE_CHARGED, packet->flow, 0, TOOK_A_SECOND_CHANCE);
+	write_note(NOTE_CHARGED, packet->flow, 0, budget_id);
 	return true;
 }
 
@@ -137,9 +145,10 @@ HG_INLINE bool gets_second_chance(struct hg_protect *state, const struct packet 
 				  __u64 cost_ns)
 {
 	const __u64 now_ns = coarse_time_ns();
+	const struct hg_budget *budget = budget_at(state, second_chance_id_of(&packet->headers));
 
 	cost_ns *= SECOND_CHANCES_PER_FLOOR;
-	return debt_ns(&state->budgets[HG_BUDGET_SECOND_CHANCE].full_ns, now_ns) + cost_ns <=
-		       PACE_BURST_NS >> (packet->cache.sighting != SIGHTING_REPEAT) &&
+	return debt_ns(&budget->full_ns, now_ns) + cost_ns <= PACE_BURST_NS >>
+		       (packet->cache.sighting != SIGHTING_REPEAT) &&
 	       take_second_chance(packet, cost_ns, now_ns);
 }

@@ -109,14 +109,15 @@ VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet 
 	if (has_only_sockets(state, headers))
 		return find_socket(ctx, budget, headers, now_ns);
 
-	const int last_error = last_error_to(headers);
-	const bool has_drawn_errors = is_fresh(last_error, ERRORS_REMEMBERED);
+	/* A source gets too few errors to tell it of each port that it scatters over. */
+	const bool draws_errors = is_fresh(last_error_to(headers), NEXT_ERROR_DUE);
+	const bool was_closed = is_fresh(last_error_about_port(headers), ERRORS_REMEMBERED) ||
+				(draws_errors && scatters(packet, now_ns));
 
-	if (has_drawn_errors &&
-	    (is_a_stream(ctx, headers, packet->visit) ||
-	     (is_for_this_host(state, headers) && has_udp_socket(ctx, headers))))
+	if (was_closed && (is_a_stream(ctx, headers, packet->flow) ||
+			   (is_for_this_host(state, headers) && has_udp_socket(ctx, headers))))
 		return A_LISTENER;
-	if (is_fresh(last_error, NEXT_ERROR_DUE)) {
+	if (was_closed && draws_errors) {
 		if (budget->repeats)
 			budget->repeats = 0;
 		return NO_LISTENER;
@@ -126,8 +127,9 @@ VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet 
 			     PACE_BURST_NS / 10 / IDLE_FLOORS;
 	const enum listener guess = guess_listener(budget, packet, is_calm, now_ns);
 
-	/* A daemon that was only stalled will soon let the sockets tell again. */
-	const bool is_doubtful = has_drawn_errors ||
+	/* A heavy source's next error may be about this port, and a stalled daemon may resume. */
+	const bool is_doubtful = was_closed ||
+				 (draws_errors && budget->repeats >= ONE_WAY_REPEATS) ||
 				 (globals.only_local_until_s && is_for_this_host(state, headers));
 
 	return is_doubtful && guess == A_LISTENER ? MAYBE_A_LISTENER : guess;

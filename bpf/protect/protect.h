@@ -29,7 +29,7 @@
 HG_INLINE void note_admission(const struct hg_headers *headers, enum charged charged)
 {
 	if (has_ports(headers))
-		write_note(NOTE_CHARGED, key_of_incoming(headers), 0, TOOK_A_TOKEN);
+		write_note(NOTE_CHARGED, key_of_incoming(headers), 0, budget_id_of(headers));
 	if (charged == CHARGED_WHILE_CALM)
 		remember_served(headers, SERVED_WHILE_CALM);
 	else if (!repeats_its_ports(headers))
@@ -107,6 +107,9 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct hg_protect *state, stru
 	if (packet->cache.sighting == SIGHTING_UNASKED)
 		packet->cache.sighting =
 			record_sighting(packet->visit, key_of_first_packet(packet));
+	if (unlikely(packet->cache.sighting == SIGHTING_UNSURE) &&
+	    repeats_its_ports(&packet->headers))
+		packet->cache.sighting = sight_briefly(packet->visit, packet->flow);
 	in_memory(packet);
 
 	const struct hg_headers *headers = &packet->headers;

@@ -7,7 +7,7 @@
 
 #include "abi/address.h"
 
-#define HG_PROTECT_VERSION 6
+#define HG_PROTECT_VERSION 7
 
 #define HG_DEFAULT_FLOOR_PER_S 5000
 #define HG_MIN_FLOOR_PER_S 10
@@ -38,6 +38,7 @@ enum hg_budget_id {
 	HG_BUDGET_STRAYS,	 /* TCP segments of no connection */
 	HG_BUDGET_ORPHANS,	 /* later fragments of no datagram */
 	HG_BUDGET_SECOND_CHANCE, /* repeats that look like junk, but may be a real client's */
+	HG_BUDGET_SECOND_SYN,	 /* the same for SYNs, which reflectors thus cannot use up */
 	HG_BUDGET_TIME_REQUESTS, /* of NTP */
 	HG_BUDGETS,
 };
@@ -106,7 +107,7 @@ struct hg_reserve {
 
 struct hg_protect {
 	struct hg_watch watches[HG_WATCHES];
-	__u64 second_chance_full_ns[HG_SECOND_CHANCE_SLOTS]; /* by a digest of the source */
+	__u64 second_chance_full_ns[2][HG_SECOND_CHANCE_SLOTS]; /* by budget, and by source */
 	/* The daemon writes the digests of this host's addresses. One of two that collide is lost.
 	 */
 	__u64 own_addresses[HG_OWN_ADDRESS_SLOTS];

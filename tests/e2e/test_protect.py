@@ -15,7 +15,8 @@ from harness import guests
 from harness.capture import SECOND
 from harness.packets import ACK, SOURCE, SYN, fragments, icmp, ip, tcp, udp
 from harness.process import wait_until
-from harness.protected import FLOOD_PER_S, FLOODS, FLOOR, RTT_S, RULES, Capture, reflector, rtp
+from harness.protected import (FLOOD_PER_S, FLOODS, FLOOR, RTT_S, RULES, Capture, carpet, reflector,
+                               rtp)
 
 both_versions = pytest.mark.parametrize("version", [4, 6])
 
@@ -364,7 +365,7 @@ def test_a_stream_to_a_guest_passes_whole_as_soon_as_its_receiver_starts(headgat
 
 
 def closed_by_errors(capture, datagram, start_s, end_s):
-    """A guest tells a source once a second, and takes a moment to do so."""
+    """A guest tells a source six times at first and then once a second, after a moment."""
     kind = (3, 3) if capture.version == 4 else (1, 4)
     for at_s in range(start_s, end_s):
         capture.add(at_s + 0.005, None, icmp(capture.edge, *kind, to=SOURCE[capture.version],
@@ -375,16 +376,26 @@ def closed_by_errors(capture, datagram, start_s, end_s):
 @pytest.mark.parametrize("make", [
     lambda c: {}, lambda c: {"payload": c.rng.randbytes(40)},
     lambda c: {"payload": rtp(len(c.packets)), "source_port": c.port()},
-    lambda c: {"port": c.rng.randrange(514, 522)}],
-    ids=["same", "random", "any-source-port", "eight-ports"])
+    lambda c: {"port": c.rng.randrange(514, 520)}, lambda c: {"to": carpet(c)}],
+    ids=["same", "random", "any-source-port", "six-ports", "carpet"])
 def test_a_flood_of_a_guests_closed_port_is_shed_until_an_error_is_overdue(replay, version, make):
     capture, source = Capture(version), SOURCE[version]
     closed_by_errors(capture, udp(source, 514), 0, 4)
+    for port in range(515, 520):
+        closed_by_errors(capture, udp(source, port), 0, 1)
     capture.stream("flood", lambda c: udp(source, **{"port": 514} | make(c)), FLOOD_PER_S, 0, 4)
     capture.stream("open", lambda c: udp(source, **{"port": 514} | make(c)), FLOOD_PER_S, 4.1, 5)
     capture.run(replay)
     assert capture.passed("flood") <= 5 * FLOOR + 0.03 * capture.sent["flood"]
     assert not capture.refused["open"]
+
+
+def test_a_source_that_draws_errors_is_shed_at_all_the_ports_that_it_scatters_over(replay):
+    capture = Capture()
+    closed_by_errors(capture, udp(SOURCE[4], 7000), 0, 4)
+    capture.stream("flood", lambda c: udp(SOURCE[4], c.rng.randrange(7000, 7100)),
+                   FLOOD_PER_S, 0, 4)
+    assert capture.run(replay).passed("flood") <= 5 * FLOOR + 0.03 * capture.sent["flood"]
 
 
 def test_a_port_stays_closed_while_its_errors_give_way_to_anothers(replay):
@@ -395,15 +406,18 @@ def test_a_port_stays_closed_while_its_errors_give_way_to_anothers(replay):
     assert capture.run(replay).passed("flood") <= 4 * FLOOR + 0.01 * capture.sent["flood"]
 
 
-def test_errors_close_no_port_to_a_stream_nor_one_whose_receiver_restarts(replay):
+def test_errors_close_no_port_to_a_stream_nor_one_that_is_in_use_or_unnamed(replay):
     capture, source = Capture(), SOURCE[4]
     capture.ask(0, None, capture.stranger())
     capture.stream("real", lambda c: udp(source, 8125), 10, 0, 2)
-    closed_by_errors(capture, udp(source, 8125), 2, 4)
+    for port in (53, 514, 5004, 8125):
+        closed_by_errors(capture, udp(source, port), 2, 4)
     for make in (lambda c: udp(source, 53, source_port=c.port()), lambda c: udp(source, 8125),
                  lambda c: udp(source, 514, payload=b"<13>Jan  2 16:20:19 web sshd: Connection "
                                b"from port %d" % c.port()),
-                 lambda c: udp(source, 5004, payload=rtp(len(c.packets)))):
+                 lambda c: udp(source, 515, source_port=c.port()),
+                 lambda c: [udp(source, 5004, source_port=port, payload=rtp(len(c.packets)))
+                            for port in (40000, 40002)]):
         capture.stream("real", make, 20 * FLOOR, 2, 4)
     assert not capture.run(replay).refused
 

@@ -107,7 +107,8 @@ def test_a_one_way_sender_may_have_an_amplifiers_port(replay):
 
 
 @pytest.mark.parametrize("port, source_port", [
-    (5000, 5004), (162, 161), (5683, 5683), (5000, 10001), (5000, 3478)])
+    (5000, 5004), (162, 161), (5683, 5683), (5000, 10001), (5000, 3478),
+    (6081, 123), (4789, 37810)])
 def test_one_way_senders_may_share_a_source_port(replay, port, source_port):
     capture = Capture()
     capture.ask(0, None, capture.stranger(), port)
@@ -218,6 +219,16 @@ def test_a_client_may_open_a_new_port_for_each_file_during_a_flood(replay):
     for number in range(40):
         capture.connect(1 + number / 15, "data", SOURCE[4], 50000 + number)
     assert not capture.run(replay).refused["data"] and is_shed(capture, 4)
+
+
+def test_a_quiet_tcp_service_needs_one_retry_whatever_reflectors_send(replay):
+    capture = flooded("syn-any-port", 6)
+    reflectors = [capture.stranger() for _ in range(3000)]
+    capture.stream("reflection", lambda c: udp(c.rng.choice(reflectors), 514, source_port=53),
+                   FLOOD_PER_S, 0, 6)
+    for number in range(10):
+        capture.connect(1 + number / 3, "retry", capture.stranger(), 2200 + number, retry_after_s=1)
+    assert not capture.run(replay).refused["retry"] and capture.refused["first try"]
 
 
 @pytest.mark.parametrize("flood", [FLOODS["udp-any-port"], lambda c: udp(c.stranger(), 514)],

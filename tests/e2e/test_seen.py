@@ -9,7 +9,7 @@ import pytest
 
 from harness.capture import SECOND, pcap
 from harness.daemon import by_name
-from harness.packets import ACK, SOURCE, icmp, quic, tcp, udp
+from harness.packets import ACK, EDGE, SOURCE, SYN, icmp, quic, tcp, udp
 
 STRICT = "rules: [{name: first, always: drop, match: {ttl: 64}, spare: seen}]"
 NEIGHBOUR = {4: "192.0.2.2", 6: "2001:db8:2::1"}
@@ -52,9 +52,9 @@ def test_a_packet_that_an_earlier_rule_refused_counts(replay):
                   rules=rules) == [False, True]
 
 
-def flood(sources, per_s, clients):
+def flood(sources, per_s, clients, forged=udp("10.0.0.0", 53)):
     """A capture of one-packet sources, with `clients` as (seconds, frame) among them."""
-    header, record = pcap([])[:24], pcap([(0, udp("10.0.0.0", 53))])[24:]
+    header, record = pcap([])[:24], pcap([(0, forged)])[24:]
     [start_s] = struct.unpack_from("<I", record)
     clients, parts = sorted(clients), [header]
     for number in range(sources):
@@ -83,6 +83,21 @@ def test_a_flood_of_new_sources_is_refused_and_evicts_nobody(replay, seconds):
     counted = by_name(replay.counters(rules, flood(sources, 500_000, clients)))
     assert counted["real"]["spared"] in range(4000, 4060)
     assert counted["first"]["spared"] - counted["real"]["spared"] <= 0.03 * sources
+
+
+@pytest.mark.slow
+def test_protect_sheds_syns_that_overflow_the_table_and_admits_each_retry(replay):
+    per_s, seconds = 2_000_000, 5
+    clients = [(3 + number / 2000 + wait_s, tcp(f"192.0.{number // 250}.{number % 250}", ttl=ttl))
+               for number in range(1000) for wait_s, ttl in ((0, 64), (1.1, 63))]
+    syn_ack = tcp(EDGE[4], 1, SYN | ACK, source_port=443, to=SOURCE[4])
+    capture = flood(per_s * seconds, per_s, [(0, syn_ack), *clients], tcp("10.0.0.0"))
+    rules = {"protect": "on", "rules": [
+        {"name": "retry", "match": {"ttl": 63}, "always": "drop", "action": "observe"}]}
+    reasons = {row["reason"]: row["packets"]
+               for row in replay.counters(rules, capture, "--to", EDGE[4])["reasons"]}
+    # The few first tries that find no room pass at once, and are not remembered.
+    assert reasons["retry"] >= 990 and reasons["(protect)"] >= 0.97 * per_s * seconds
 
 
 def test_it_needs_no_daemon_and_outlasts_a_restart(headgate, link):

@@ -116,6 +116,8 @@ FLOODS = {
     "unlisted-reflection": lambda c: udp(reflector(c), c.port(), source_port=27015),
     "unlisted-reflection-open-port": lambda c: fragments(
         reflector(c, 250), 53, source_port=27015, size=3000, identity=c.rng.randrange(65536)),
+    "memcached-to-dns": lambda c: udp(reflector(c), 53, source_port=11211,
+                                      payload=bytes([0, 0, 0, 0, 0, 1, 0, 0]) + b"VALUE a"),
     "few-reflectors": lambda c: udp(reflector(c, 3), 514, source_port=11211),
     "reflection-equal-ports": lambda c: udp(reflector(c), 1900, source_port=1900),
     "one-source-counting": lambda c: tcp(SOURCE[c.version], 443, ACK, to=carpet(c),
