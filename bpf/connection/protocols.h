@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Knows how DNS and QUIC begin: what a client asks with, and how a server turns junk down. */
+/* Knows a few protocols over UDP by their first bytes, which tell their real traffic from junk. */
 #pragma once
 
 #include "connection/quic.h"
@@ -9,6 +9,9 @@
 #define DNS_CODE_MASK 0x000f
 #define DNS_FORMAT_ERROR 1
 #define DNS_NOT_IMPLEMENTED 4
+
+#define VXLAN_FIXED_BITS 0x78 /* Extensions use the others. */
+#define VXLAN_HAS_NETWORK 0x08
 
 struct dns_header {
 	__be16 id, flags, questions, answers, authorities, additions;
@@ -24,6 +27,30 @@ HG_INLINE bool is_a_request(struct xdp_md *ctx, const struct hg_headers *headers
 	/* A reply of memcached begins as a query does, but has text where the last counts are. */
 	return dns && !(dns->flags & bpf_htons(DNS_RESPONSE)) && dns->questions == bpf_htons(1) &&
 	       !((dns->answers | dns->authorities | dns->additions) & bpf_htons(0xff00));
+}
+
+/* VXLAN and Geneve both begin so. */
+struct overlay_header {
+	__u8 first_byte, second_byte;
+	__be16 type;
+	__u8 network[3], reserved;
+};
+
+/* An overlay gets no answer on its flow, and its source port is a digest that can be any number. */
+VERIFIED_ALONE int is_overlay(struct xdp_md *ctx, const struct hg_headers *headers)
+{
+	const struct overlay_header *overlay =
+		headers ? header_at(ctx, payload_offset(headers), sizeof(*overlay)) : NULL;
+
+	if (!overlay || overlay->reserved)
+		return false;
+	if (headers->port == GENEVE_PORT)
+		return overlay->type == bpf_htons(ETH_P_TEB) ||
+		       overlay->type == bpf_htons(ETH_P_IP) ||
+		       overlay->type == bpf_htons(ETH_P_IPV6);
+	return (headers->port == VXLAN_PORT || headers->port == VXLAN_GPE_PORT ||
+		headers->port == LINUX_VXLAN_PORT) &&
+	       (overlay->first_byte & VXLAN_FIXED_BITS) == VXLAN_HAS_NETWORK;
 }
 
 /* Takes an outgoing datagram. QUIC's version negotiation has the version 0. */

@@ -54,8 +54,8 @@ enum served {
 #define SEEN_LASTS_STEPS (SEEN_LASTS_NS >> SEEN_STEP_SHIFT)
 #define SEEN_LASTS_S ((SEEN_LASTS_NS >> HG_FLOW_TIME_SHIFT) + 1)
 
-/* TCP and QUIC repeat their first packet after a second at most. */
-#define FIRST_RETRY_STEPS (1500000000ULL >> SEEN_STEP_SHIFT)
+/* TCP and QUIC repeat their first packet after a second, and older stacks after three. */
+#define FIRST_RETRY_STEPS (3200000000ULL >> SEEN_STEP_SHIFT)
 
 #define CAME_BACK_LASTS_S ((HG_CAME_BACK_LASTS_NS >> HG_FLOW_TIME_SHIFT) + 1)
 
@@ -275,7 +275,7 @@ HG_INLINE enum sighting record_sighting(__u64 visit, __u64 key)
 
 /*
  * Takes a SYN or a QUIC Initial that was SIGHTING_UNSURE. Its ring may forget what is older than a
- * first retry, and so holds a flood four times as large. Returns an enum sighting.
+ * first retry, and so holds a flood twice as large. Returns an enum sighting.
  */
 VERIFIED_ALONE int sight_briefly(__u64 visit, __u64 key)
 {

@@ -14,9 +14,9 @@
 /* While all is calm, they may be this far apart. */
 #define CALM_REPEATS_APART_S 600
 
-/* A stack sends each source one ICMP error a second. */
-#define NEXT_ERROR_DUE NOTE_MS(1010)
-#define ERRORS_REMEMBERED NOTE_MS(3600 * 1000)
+/* A stream's sender has fewer source ports than fill so many of 16 groups in 4 s. */
+#define MANY_SOURCE_PORTS 13
+#define SOURCE_PORTS_SHIFT 32
 
 /* A source scatters if it sends to so many of 16 groups of unused ports within 69 s. */
 #define SCATTERED_PORTS 9
@@ -86,14 +86,29 @@ HG_INLINE enum listener guess_listener(struct hg_budget *budget, const struct pa
 	if (repeats < ONE_WAY_REPEATS &&
 	    (packet->cache.sighting == SIGHTING_UNSURE || scatters(packet, now_ns)))
 		return NO_LISTENER;
-	return before && idle_s && (is_calm || repeats >= ONE_WAY_REPEATS) ? A_LISTENER :
-									     MAYBE_A_LISTENER;
+	return idle_s && repeats > 1 && (is_calm || repeats >= ONE_WAY_REPEATS) ? A_LISTENER :
+										  MAYBE_A_LISTENER;
+}
+
+/* An error is up to a second old, so it cannot tell whether a stream's receiver has started. */
+HG_INLINE enum listener find_despite_errors(struct xdp_md *ctx, const struct hg_protect *state,
+					    const struct packet *packet, __u64 now_ns)
+{
+	const struct hg_headers *headers = &packet->headers;
+
+	if (is_for_this_host(state, headers) && has_udp_socket(ctx, headers))
+		return A_LISTENER;
+	if (is_overlay(ctx, headers) ||
+	    (count_groups(NOTE_SOURCE_PORTS, target_of(headers), now_ns >> SOURCE_PORTS_SHIFT,
+			  group_of(packet->flow)) < MANY_SOURCE_PORTS &&
+	     is_a_stream(ctx, headers, packet->flow)))
+		return MAYBE_A_LISTENER;
+	return NO_LISTENER;
 }
 
 /*
  * Returns whether something listens at an unused UDP port that has never answered, as syslog does
- * not. Behind NAT or a bridge a sender is believed, unless it draws errors or scatters. An error is
- * up to a second old, and a receiver may have started since, so it does not count against a stream.
+ * not. Behind NAT or a bridge a sender is believed, unless it draws errors or scatters.
  */
 VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet *packet,
 					__u64 now_ns)
@@ -109,27 +124,18 @@ VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet 
 	if (has_only_sockets(state, headers))
 		return find_socket(ctx, budget, headers, now_ns);
 
-	/* A source gets too few errors to tell it of each port that it scatters over. */
-	const bool draws_errors = is_fresh(last_error_to(headers), NEXT_ERROR_DUE);
-	const bool was_closed = is_fresh(last_error_about_port(headers), ERRORS_REMEMBERED) ||
-				(draws_errors && scatters(packet, now_ns));
-
-	if (was_closed && (is_a_stream(ctx, headers, packet->flow) ||
-			   (is_for_this_host(state, headers) && has_udp_socket(ctx, headers))))
-		return A_LISTENER;
-	if (was_closed && draws_errors) {
-		if (budget->repeats)
-			budget->repeats = 0;
-		return NO_LISTENER;
-	}
-
 	const bool is_calm = debt_ns(&state->budgets[HG_BUDGET_IDLE_UDP].full_ns, now_ns) <=
 			     PACE_BURST_NS / 10 / IDLE_FLOORS;
 	const enum listener guess = guess_listener(budget, packet, is_calm, now_ns);
+	const bool is_heavy = budget->repeats >= ONE_WAY_REPEATS;
+	const bool draws_errors = had_an_error_within(&headers->source, NEXT_ERROR_DUE);
+	const bool was_closed = was_called_closed(headers, is_heavy);
+
+	if (was_closed && draws_errors)
+		return find_despite_errors(ctx, state, packet, now_ns);
 
 	/* A heavy source's next error may be about this port, and a stalled daemon may resume. */
-	const bool is_doubtful = was_closed ||
-				 (draws_errors && budget->repeats >= ONE_WAY_REPEATS) ||
+	const bool is_doubtful = was_closed || (draws_errors && is_heavy) ||
 				 (globals.only_local_until_s && is_for_this_host(state, headers));
 
 	return is_doubtful && guess == A_LISTENER ? MAYBE_A_LISTENER : guess;

@@ -17,32 +17,11 @@
 #define SHARERS_OF_AN_AMPLIFIERS_PORT 2
 #define SHARERS_OF_ANY_PORT 13
 
-HG_INLINE bool is_overlay_port(__u32 port)
+/* Devices send SNMP traps and CoAP readings from an amplifier's port, and expect no answer. */
+HG_INLINE bool may_be_a_report(const struct hg_headers *headers)
 {
-	switch (port) {
-	case 4754: /* GRE in UDP */
-	case 4789: /* VXLAN */
-	case 4790: /* VXLAN-GPE */
-	case 6080: /* GUE */
-	case 6081: /* Geneve */
-	case 6635: /* MPLS in UDP */
-	case 8472: /* Linux's own default for VXLAN */
-		return true;
-	default:
-		return false;
-	}
-}
-
-/*
- * Devices send SNMP traps and CoAP readings from an amplifier's port, and expect no answer. Nor
- * does an overlay, whose source port is a digest of the inner flow.
- */
-HG_INLINE bool is_one_way_by_design(const struct hg_headers *headers)
-{
-	const __u32 from = headers->source_port, to = headers->port;
-
-	return from == COAP_PORT || (from == SNMP_PORT && to == SNMP_TRAP_PORT) ||
-	       is_overlay_port(to);
+	return headers->source_port == COAP_PORT ||
+	       (headers->source_port == SNMP_PORT && headers->port == SNMP_TRAP_PORT);
 }
 
 /* A returning source is no reflector, but may be a QUIC client whose port has changed. */
@@ -58,10 +37,11 @@ HG_INLINE bool is_reflected(struct xdp_md *ctx, const struct packet *packet, boo
 {
 	const struct hg_headers *headers = &packet->headers;
 	const __u32 port = headers->source_port;
-	const bool is_suspect = hg_is_amplifier(port) && !is_one_way_by_design(headers);
+	const bool is_suspect = hg_is_amplifier(port) && !may_be_a_report(headers);
 	const bool is_misplaced = answers && is_a_stranger_at_dns_or_quic(packet);
 
 	if (!(is_suspect || is_misplaced) || is_a_request(ctx, headers) ||
+	    is_overlay(ctx, headers) ||
 	    (may_be_a_connection(packet->flow) && find_connection(packet->flow) != NO_CONNECTION))
 		return false;
 	if (is_suspect && port < WELL_KNOWN_PORTS)

@@ -5,16 +5,42 @@
 #include "connection/seen.h"
 #include "connection/services.h"
 
-/* Returns the time of the last ICMP error that this side sent to the packet's source, or -1. */
-HG_INLINE int last_error_to(const struct hg_headers *headers)
+/* A stack sends each source six errors at once, and then one a second. */
+#define NEXT_ERROR_DUE NOTE_MS(1010)
+#define ERRORS_REMEMBERED NOTE_MS(3600 * 1000)
+
+/* A series of errors ends after this pause. One that names so many targets stands for all others.
+ */
+#define SERIES_ENDS NOTE_MS(10000)
+#define MANY_TARGETS 4
+
+/* A target is the local address and UDP port that a source sends to. */
+HG_INLINE __u64 key_of_target(const union hg_address *remote, const union hg_address *local,
+			      __u16 local_port, __u32 family)
 {
-	return read_note(NOTE_ERROR, headers->source.halves[0], headers->source.halves[1]);
+	return hg_flow_key(&globals.seed,
+			   (struct hg_flow){ remote, local, 0, local_port, family, IPPROTO_UDP });
 }
 
-/* Returns the time of the last one about the packet's port, or -1. */
-HG_INLINE int last_error_about_port(const struct hg_headers *headers)
+HG_INLINE __u64 target_of(const struct hg_headers *headers)
 {
-	return read_note(NOTE_CLOSED, key_of_port(&headers->source, headers->port, 0), 0);
+	return key_of_target(&headers->source, &headers->destination, headers->port,
+			     headers->family);
+}
+
+HG_INLINE bool had_an_error_within(const union hg_address *remote, __u32 within)
+{
+	return is_noted(NOTE_ERROR, remote->halves[0], remote->halves[1], within);
+}
+
+/* Returns whether errors have said that the packet's target is closed, or many of its source's. */
+VERIFIED_ALONE int was_called_closed(const struct hg_headers *headers, __u32 is_heavy)
+{
+	if (!headers || !had_an_error_within(&headers->source, ERRORS_REMEMBERED))
+		return false;
+	return is_noted(NOTE_CLOSED, target_of(headers), 0, ERRORS_REMEMBERED) ||
+	       (is_heavy && count_groups(NOTE_TARGETS, headers->source.halves[0],
+					 headers->source.halves[1], 0) >= MANY_TARGETS);
 }
 
 /* Makes @remote known at a local port, where no note of a request would cover it. */
@@ -56,21 +82,38 @@ HG_INLINE bool says_unreachable(const struct icmp_header *icmp, bool is_ipv4)
 			 icmp->type == ICMPV6_DEST_UNREACH;
 }
 
+/* Both versions of the IP header end with the destination. */
+HG_INLINE void load_destination(struct __sk_buff *skb, __u32 header_end, __u32 family,
+				union hg_address *out)
+{
+	if (family == HG_IPV4)
+		bpf_skb_load_bytes(skb, header_end - sizeof(__be32), out, sizeof(__be32));
+	else
+		bpf_skb_load_bytes(skb, header_end - sizeof(*out), out, sizeof(*out));
+}
+
 /* @offset is that of the IP header which the error quotes. */
 VERIFIED_ALONE int note_error(struct __sk_buff *skb, const union hg_address *remote, __u32 offset,
 			      __u32 family)
 {
+	const __u32 end = offset + ip_header_bytes(family);
+	union hg_address local = {};
 	__be16 port;
 
 	if (!remote)
 		return 0;
+	if (!had_an_error_within(remote, SERIES_ENDS))
+		erase_note(NOTE_TARGETS, remote->halves[0], remote->halves[1]);
 	note(NOTE_ERROR, remote->halves[0], remote->halves[1]);
-	if (protocol_at(skb, offset, family) == IPPROTO_UDP &&
-	    !bpf_skb_load_bytes(skb,
-				offset + ip_header_bytes(family) + offsetof(struct udphdr, dest),
-				&port, sizeof(port)))
-		note(NOTE_CLOSED, key_of_port(remote, bpf_ntohs(port), 0), 0);
-	return 0;
+	if (protocol_at(skb, offset, family) != IPPROTO_UDP ||
+	    bpf_skb_load_bytes(skb, end + offsetof(struct udphdr, dest), &port, sizeof(port)))
+		return 0;
+	load_destination(skb, end, family, &local);
+
+	const __u64 target = key_of_target(remote, &local, bpf_ntohs(port), family);
+
+	note(NOTE_CLOSED, target, 0);
+	return count_groups(NOTE_TARGETS, remote->halves[0], remote->halves[1], group_of(target));
 }
 
 /* Takes any outgoing packet. @offset is that of the IP header. */
@@ -84,11 +127,7 @@ VERIFIED_ALONE int note_icmp(struct __sk_buff *skb, __u32 offset, __u32 family)
 	if (protocol_at(skb, offset, family) != icmp_protocol(family) ||
 	    bpf_skb_load_bytes(skb, end, &icmp, sizeof(icmp)))
 		return 0;
-	/* Both headers end with the destination. */
-	if (is_ipv4)
-		bpf_skb_load_bytes(skb, end - sizeof(__be32), &remote, sizeof(__be32));
-	else
-		bpf_skb_load_bytes(skb, end - sizeof(remote), &remote, sizeof(remote));
+	load_destination(skb, end, family, &remote);
 	if (icmp.type == (is_ipv4 ? ICMP_ECHO_REQUEST : ICMPV6_ECHO_REQUEST))
 		await_answer(&remote, family, icmp_protocol(family), 0);
 	else if (says_unreachable(&icmp, is_ipv4))

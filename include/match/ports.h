@@ -9,7 +9,11 @@
 #define SNMP_PORT 161
 #define SNMP_TRAP_PORT 162
 #define HTTPS_PORT 443
+#define VXLAN_PORT 4789
+#define VXLAN_GPE_PORT 4790
 #define COAP_PORT 5683
+#define GENEVE_PORT 6081
+#define LINUX_VXLAN_PORT 8472
 
 /*
  * Attackers get these servers to answer a forged request at length. STUN's and Ubiquiti's are left

@@ -15,8 +15,8 @@ from harness import guests
 from harness.capture import SECOND
 from harness.packets import ACK, SOURCE, SYN, fragments, icmp, ip, tcp, udp
 from harness.process import wait_until
-from harness.protected import (FLOOD_PER_S, FLOODS, FLOOR, RTT_S, RULES, Capture, carpet, reflector,
-                               rtp)
+from harness.protected import (FLOOD_PER_S, FLOODS, FLOOR, RTT_S, RULES, VXLAN, Capture, carpet,
+                               reflector, rtp)
 
 both_versions = pytest.mark.parametrize("version", [4, 6])
 
@@ -219,6 +219,15 @@ def test_a_slow_scan_gives_no_port_a_floor_of_its_own(replay):
     assert capture.run(replay).passed("flood") <= 5 * (FLOOR + 0.03 * FLOOD_PER_S)
 
 
+def test_errors_about_one_target_cost_a_sources_others_nothing(replay):
+    capture, source = Capture(), SOURCE[4]
+    closed_by_errors(capture, udp(source, 514), 0, 2)
+    capture.stream("real", lambda c: [udp(source, 515, source_port=c.port()),
+                                      udp(source, 514, source_port=c.port(), to="198.18.0.9")],
+                   20 * FLOOR, 0, 2)
+    assert not capture.run(replay).refused
+
+
 def test_a_flood_that_narrows_to_one_idle_service_frees_the_others(replay):
     capture = Capture()
     capture.stream("flood", FLOODS["syn-any-port"], FLOOD_PER_S, 0, 1)
@@ -375,24 +384,28 @@ def closed_by_errors(capture, datagram, start_s, end_s):
 @both_versions
 @pytest.mark.parametrize("make", [
     lambda c: {}, lambda c: {"payload": c.rng.randbytes(40)},
-    lambda c: {"payload": rtp(len(c.packets)), "source_port": c.port()},
-    lambda c: {"port": c.rng.randrange(514, 520)}, lambda c: {"to": carpet(c)}],
-    ids=["same", "random", "any-source-port", "six-ports", "carpet"])
+    lambda c: {"payload": rtp(len(c.packets)), "source_port": c.rng.randrange(1000, 1200)},
+    lambda c: {"port": c.rng.randrange(514, 525)}, lambda c: {"to": carpet(c)}],
+    ids=["same", "random", "any-source-port", "eleven-ports", "carpet"])
 def test_a_flood_of_a_guests_closed_port_is_shed_until_an_error_is_overdue(replay, version, make):
-    capture, source = Capture(version), SOURCE[version]
-    closed_by_errors(capture, udp(source, 514), 0, 4)
-    for port in range(515, 520):
-        closed_by_errors(capture, udp(source, port), 0, 1)
-    capture.stream("flood", lambda c: udp(source, **{"port": 514} | make(c)), FLOOD_PER_S, 0, 4)
-    capture.stream("open", lambda c: udp(source, **{"port": 514} | make(c)), FLOOD_PER_S, 4.1, 5)
+    def datagram(c):
+        return udp(SOURCE[version], **{"port": 514} | make(c))
+
+    capture = Capture(version)
+    for start_s in (0, 20):
+        for at_s in (0, 0, 0, 0, 0, 0, 1, 2, 3):
+            closed_by_errors(capture, datagram(capture), start_s + at_s, start_s + at_s + 1)
+        capture.stream("flood", datagram, FLOOD_PER_S, start_s, start_s + 4)
+    capture.stream("open", datagram, FLOOD_PER_S, 24.1, 25)
     capture.run(replay)
-    assert capture.passed("flood") <= 5 * FLOOR + 0.03 * capture.sent["flood"]
+    assert capture.passed("flood") <= 10 * FLOOR + 0.03 * capture.sent["flood"]
     assert not capture.refused["open"]
 
 
 def test_a_source_that_draws_errors_is_shed_at_all_the_ports_that_it_scatters_over(replay):
     capture = Capture()
-    closed_by_errors(capture, udp(SOURCE[4], 7000), 0, 4)
+    for port in range(7000, 7006):
+        closed_by_errors(capture, udp(SOURCE[4], port), 0, 4 if port == 7000 else 1)
     capture.stream("flood", lambda c: udp(SOURCE[4], c.rng.randrange(7000, 7100)),
                    FLOOD_PER_S, 0, 4)
     assert capture.run(replay).passed("flood") <= 5 * FLOOR + 0.03 * capture.sent["flood"]
@@ -406,16 +419,16 @@ def test_a_port_stays_closed_while_its_errors_give_way_to_anothers(replay):
     assert capture.run(replay).passed("flood") <= 4 * FLOOR + 0.01 * capture.sent["flood"]
 
 
-def test_errors_close_no_port_to_a_stream_nor_one_that_is_in_use_or_unnamed(replay):
+def test_errors_close_no_port_to_a_stream_nor_one_that_is_in_use(replay):
     capture, source = Capture(), SOURCE[4]
     capture.ask(0, None, capture.stranger())
     capture.stream("real", lambda c: udp(source, 8125), 10, 0, 2)
-    for port in (53, 514, 5004, 8125):
+    for port in (53, 514, 4789, 5004, 8125):
         closed_by_errors(capture, udp(source, port), 2, 4)
     for make in (lambda c: udp(source, 53, source_port=c.port()), lambda c: udp(source, 8125),
                  lambda c: udp(source, 514, payload=b"<13>Jan  2 16:20:19 web sshd: Connection "
                                b"from port %d" % c.port()),
-                 lambda c: udp(source, 515, source_port=c.port()),
+                 lambda c: udp(source, 4789, source_port=c.port(), payload=VXLAN),
                  lambda c: [udp(source, 5004, source_port=port, payload=rtp(len(c.packets)))
                             for port in (40000, 40002)]):
         capture.stream("real", make, 20 * FLOOR, 2, 4)

@@ -4,8 +4,8 @@
 import pytest
 
 from harness.packets import ACK, SOURCE, SYN, icmp, quic, tcp, udp
-from harness.protected import (FLOOD_PER_S, FLOODS, FLOOR, RTT_S, RULES, TIMESTAMPS, Capture,
-                               reflector, rtp)
+from harness.protected import (FLOOD_PER_S, FLOODS, FLOOR, GENEVE, RTT_S, RULES, TIMESTAMPS, VXLAN,
+                               Capture, reflector, rtp)
 from model.floods import dns_query
 
 both_versions = pytest.mark.parametrize("version", [4, 6])
@@ -106,14 +106,14 @@ def test_a_one_way_sender_may_have_an_amplifiers_port(replay):
     assert not capture.run(replay).refused["video"] and is_shed(capture, 3)
 
 
-@pytest.mark.parametrize("port, source_port", [
-    (5000, 5004), (162, 161), (5683, 5683), (5000, 10001), (5000, 3478),
-    (6081, 123), (4789, 37810)])
-def test_one_way_senders_may_share_a_source_port(replay, port, source_port):
+@pytest.mark.parametrize("port, source_port, payload", [
+    (5000, 5004, b""), (162, 161, b""), (5683, 5683, b""), (5000, 10001, b""), (5000, 3478, b""),
+    pytest.param(6081, 123, GENEVE, id="geneve"), pytest.param(4789, 37810, VXLAN, id="vxlan")])
+def test_one_way_senders_may_share_a_source_port(replay, port, source_port, payload):
     capture = Capture()
     capture.ask(0, None, capture.stranger(), port)
-    capture.stream("real", lambda c: udp(reflector(c, 40), port, source_port=source_port),
-                   20 * FLOOR, 600, 603)
+    capture.stream("real", lambda c: udp(reflector(c, 40), port, source_port=source_port,
+                                         payload=payload), 20 * FLOOR, 600, 603)
     assert not capture.run(replay).refused
 
 

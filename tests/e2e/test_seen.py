@@ -87,17 +87,19 @@ def test_a_flood_of_new_sources_is_refused_and_evicts_nobody(replay, seconds):
 
 @pytest.mark.slow
 def test_protect_sheds_syns_that_overflow_the_table_and_admits_each_retry(replay):
-    per_s, seconds = 2_000_000, 5
-    clients = [(3 + number / 2000 + wait_s, tcp(f"192.0.{number // 250}.{number % 250}", ttl=ttl))
-               for number in range(1000) for wait_s, ttl in ((0, 64), (1.1, 63))]
+    per_s, seconds = 1_200_000, 9
+    clients = [(5 + number / 1999 + wait_s, tcp(f"192.0.{number // 250}.{number % 250}", ttl=ttl))
+               for number in range(1000) for wait_s, ttl in ((0, 62), (3.1, 63))]
     syn_ack = tcp(EDGE[4], 1, SYN | ACK, source_port=443, to=SOURCE[4])
     capture = flood(per_s * seconds, per_s, [(0, syn_ack), *clients], tcp("10.0.0.0"))
     rules = {"protect": "on", "rules": [
-        {"name": "retry", "match": {"ttl": 63}, "always": "drop", "action": "observe"}]}
+        {"name": name, "match": {"ttl": ttl}, "always": "drop", "action": "observe"}
+        for name, ttl in (("first", 62), ("retry", 63))]}
     reasons = {row["reason"]: row["packets"]
                for row in replay.counters(rules, capture, "--to", EDGE[4])["reasons"]}
-    # The few first tries that find no room pass at once, and are not remembered.
-    assert reasons["retry"] >= 990 and reasons["(protect)"] >= 0.97 * per_s * seconds
+    # A first try that finds no room passes at once, and needs no retry.
+    assert reasons["retry"] + reasons["first"] >= 1000 and reasons["first"] < 50
+    assert reasons["(protect)"] >= 0.97 * per_s * seconds
 
 
 def test_it_needs_no_daemon_and_outlasts_a_restart(headgate, link):

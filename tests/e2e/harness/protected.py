@@ -13,6 +13,8 @@ FLOOD_PER_S = 40 * FLOOR
 RULES = {"sources": 1024, "protect": {"floor": f"{FLOOR}/s"}, "rules": []}
 SERVED = ["--to", "198.18.0.0/24", "--to", "2001:db8:ffff::/64"]
 RTT_S = 0.05
+VXLAN = bytes.fromhex("0800000000002a00") + bytes(40)
+GENEVE = bytes.fromhex("0000655800002a00") + bytes(40)
 TIMESTAMPS = bytes.fromhex("0101080a") + bytes(8)
 
 
@@ -118,6 +120,7 @@ FLOODS = {
         reflector(c, 250), 53, source_port=27015, size=3000, identity=c.rng.randrange(65536)),
     "memcached-to-dns": lambda c: udp(reflector(c), 53, source_port=11211,
                                       payload=bytes([0, 0, 0, 0, 0, 1, 0, 0]) + b"VALUE a"),
+    "reflection-overlay-port": lambda c: reflected(c, 4789),
     "few-reflectors": lambda c: udp(reflector(c, 3), 514, source_port=11211),
     "reflection-equal-ports": lambda c: udp(reflector(c), 1900, source_port=1900),
     "one-source-counting": lambda c: tcp(SOURCE[c.version], 443, ACK, to=carpet(c),
