@@ -141,11 +141,10 @@ VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet 
 	return is_doubtful && guess == A_LISTENER ? MAYBE_A_LISTENER : guess;
 }
 
-VERIFIED_ALONE int finds_a_service(struct xdp_md *ctx, const struct packet *packet, __u64 now_ns)
+HG_INLINE bool finds_a_service(struct xdp_md *ctx, struct hg_protect *state,
+			       const struct packet *packet, __u64 now_ns)
 {
-	struct hg_protect *state = protect_state();
-
-	if (!state || !packet || !has_ports(&packet->headers))
+	if (!has_ports(&packet->headers))
 		return true;
 
 	const struct hg_headers *headers = &packet->headers;

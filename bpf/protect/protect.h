@@ -119,7 +119,7 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct hg_protect *state, stru
 	const bool is_known = is_known_by(sighting, headers, budget_at(state, service), now_ns) ||
 			      is_returning(packet);
 
-	if ((is_known && finds_a_service(ctx, packet, now_ns)) ||
+	if ((is_known && finds_a_service(ctx, state, packet, now_ns)) ||
 	    (unlikely(service == HG_BUDGET_UDP + NTP_PORT) &&
 	     admits_time_request(ctx, headers, cost_ns))) {
 		if (sighting == SIGHTING_REPEAT)

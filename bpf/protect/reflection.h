@@ -32,9 +32,12 @@ HG_INLINE bool is_a_stranger_at_dns_or_quic(const struct packet *packet)
 }
 
 /* Takes a known source's datagram, which has no proof. Its service may be one that @answers. */
-HG_INLINE bool is_reflected(struct xdp_md *ctx, const struct packet *packet, bool answers,
-			    __u64 now_ns)
+VERIFIED_ALONE int is_reflected(struct xdp_md *ctx, const struct packet *packet, __u32 answers,
+				__u64 now_ns)
 {
+	if (!packet)
+		return false;
+
 	const struct hg_headers *headers = &packet->headers;
 	const __u32 port = headers->source_port;
 	const bool is_suspect = hg_is_amplifier(port) && !may_be_a_report(headers);

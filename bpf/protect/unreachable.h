@@ -9,8 +9,7 @@
 #define NEXT_ERROR_DUE NOTE_MS(1010)
 #define ERRORS_REMEMBERED NOTE_MS(3600 * 1000)
 
-/* A series of errors ends after this pause. One that names so many targets stands for all others.
- */
+/* A series of errors ends after this pause. If it names so many targets, it stands for all. */
 #define SERIES_ENDS NOTE_MS(10000)
 #define MANY_TARGETS 4
 

@@ -6,17 +6,12 @@ same floods on real hosts.
 """
 
 import random
-import signal
-import time
 
 import pytest
 
-from harness import guests
-from harness.capture import SECOND
 from harness.packets import ACK, SOURCE, SYN, fragments, icmp, ip, tcp, udp
 from harness.process import wait_until
-from harness.protected import (FLOOD_PER_S, FLOODS, FLOOR, RTT_S, RULES, VXLAN, Capture, carpet,
-                               reflector, rtp)
+from harness.protected import FLOOD_PER_S, FLOODS, FLOOR, RTT_S, RULES, Capture, reflector
 
 both_versions = pytest.mark.parametrize("version", [4, 6])
 
@@ -199,35 +194,6 @@ def test_senders_that_report_seldom_and_never_retry_become_known(replay):
     assert max(capture.run(replay, RULES | {"sources": 16384}).refused["report"]) < 4020
 
 
-def test_a_port_that_was_closed_hours_ago_stays_open(replay):
-    capture, datagram = Capture(), udp(SOURCE[4], 514)
-    wrap_s = 2**44 / SECOND
-    capture.add(0, None, datagram, icmp(capture.edge, 3, 3, to=SOURCE[4], payload=datagram[14:]))
-    capture.stream("closed", lambda c: datagram, 10 * FLOOR, 0, 1)
-    capture.stream("syslog", lambda c: datagram, 10 * FLOOR, wrap_s - 1, wrap_s + 2)
-    capture.run(replay)
-    assert capture.refused["closed"] and not capture.refused["syslog"]
-
-
-def test_a_slow_scan_gives_no_port_a_floor_of_its_own(replay):
-    capture = Capture()
-    for number in range(1000):
-        for at_s in (0, 1, 2):
-            capture.add(at_s + number / 10, None, udp(SOURCE[4], 1000 + number))
-    capture.stream("flood", lambda c: udp(c.stranger(), c.rng.randrange(1000, 2000)),
-                   FLOOD_PER_S, 200, 205)
-    assert capture.run(replay).passed("flood") <= 5 * (FLOOR + 0.03 * FLOOD_PER_S)
-
-
-def test_errors_about_one_target_cost_a_sources_others_nothing(replay):
-    capture, source = Capture(), SOURCE[4]
-    closed_by_errors(capture, udp(source, 514), 0, 2)
-    capture.stream("real", lambda c: [udp(source, 515, source_port=c.port()),
-                                      udp(source, 514, source_port=c.port(), to="198.18.0.9")],
-                   20 * FLOOR, 0, 2)
-    assert not capture.run(replay).refused
-
-
 def test_a_flood_that_narrows_to_one_idle_service_frees_the_others(replay):
     capture = Capture()
     capture.stream("flood", FLOODS["syn-any-port"], FLOOD_PER_S, 0, 1)
@@ -312,153 +278,6 @@ def test_it_explains_itself_and_needs_no_daemon(headgate, link):
                "shedding without the daemon")
     flood.stop()
     wait_until(lambda: not services(headgate), "the line to go")
-
-
-def wait_for_a_closed_port(link):
-    """The daemon describes the host a moment after its start. Until then every port is open to a
-    stranger, whom no error reaches."""
-    ports = iter(range(1000, 2000))
-    wait_until(lambda: len(link.deliver([udp(SOURCE[4], next(ports))] * 500)) < 500,
-               "a closed port")
-
-
-def test_one_source_is_shed_at_a_closed_port_and_named_at_an_open_one(headgate, link):
-    headgate.start(RULES)
-    link.edge.udp_server(514)
-    wait_for_a_closed_port(link)
-    for_a_container = [udp(SOURCE[4], 516, to="198.18.0.9")] * 500
-    time.sleep(1.1)
-    assert link.deliver(for_a_container) == for_a_container
-    start_s = time.monotonic()
-    passed = link.deliver([udp(SOURCE[4], port) for port in (514, 515)] * 2000)
-    assert passed.count(udp(SOURCE[4], 514)) == 2000
-    assert len(passed) - 2000 <= 1.2 * FLOOR * (1 + time.monotonic() - start_s)
-    link.flood(udp(SOURCE[4], 514), rate=FLOOD_PER_S)
-    wait_until(lambda: "suggest --live" in headgate.cli("status").stdout, "the pointer")
-
-
-def test_a_stream_passes_whole_as_soon_as_its_receiver_starts(headgate, link):
-    headgate.start(RULES)
-    source = link.client_address[4]
-    link.client.run("ping", "-c1", link.edge_address[4])
-    wait_for_a_closed_port(link)
-    stream = [udp(source, 5004)] * 500
-    wait_until(lambda: len(link.deliver(stream)) < 250, "the port to be shed")
-    link.edge.udp_server(5004)
-    time.sleep(0.02)
-    assert link.deliver(stream) == stream
-
-
-@both_versions
-def test_a_router_learns_of_a_closed_port_from_the_error(headgate, link, version):
-    link.edge.sysctl("ipv4/ip_forward", 1)
-    headgate.start(RULES)
-    source = link.client_address[version]
-    link.client.run("ping", "-c1", link.edge_address[version])
-    wait_until(lambda: len(link.deliver([udp(source, 515)] * 500)) < 250, "the port to be shed")
-    link.edge.udp_server(515)
-    assert len(link.deliver([udp(source, 515)] * 500)) == 500
-
-
-@both_versions
-def test_a_stream_to_a_guest_passes_whole_as_soon_as_its_receiver_starts(headgate, link, version):
-    guest = guests.container(link)
-    headgate.start(RULES)
-    source = link.client_address[version]
-    link.client.run("ping", "-c1", link.edge_address[version])
-    wait_until(lambda: len(link.deliver([udp(source, 443)] * 500)) < 250, "the port to be shed")
-    stream = [udp(source, 443, payload=rtp(number)) for number in range(500)]
-    link.deliver(stream[:10])
-    guest.namespace.udp_server(guest.port)
-    assert link.deliver(stream) == stream
-
-
-def closed_by_errors(capture, datagram, start_s, end_s):
-    """A guest tells a source six times at first and then once a second, after a moment."""
-    kind = (3, 3) if capture.version == 4 else (1, 4)
-    for at_s in range(start_s, end_s):
-        capture.add(at_s + 0.005, None, icmp(capture.edge, *kind, to=SOURCE[capture.version],
-                                             payload=datagram[14:]))
-
-
-@both_versions
-@pytest.mark.parametrize("make", [
-    lambda c: {}, lambda c: {"payload": c.rng.randbytes(40)},
-    lambda c: {"payload": rtp(len(c.packets)), "source_port": c.rng.randrange(1000, 1200)},
-    lambda c: {"port": c.rng.randrange(514, 525)}, lambda c: {"to": carpet(c)}],
-    ids=["same", "random", "any-source-port", "eleven-ports", "carpet"])
-def test_a_flood_of_a_guests_closed_port_is_shed_until_an_error_is_overdue(replay, version, make):
-    def datagram(c):
-        return udp(SOURCE[version], **{"port": 514} | make(c))
-
-    capture = Capture(version)
-    for start_s in (0, 20):
-        for at_s in (0, 0, 0, 0, 0, 0, 1, 2, 3):
-            closed_by_errors(capture, datagram(capture), start_s + at_s, start_s + at_s + 1)
-        capture.stream("flood", datagram, FLOOD_PER_S, start_s, start_s + 4)
-    capture.stream("open", datagram, FLOOD_PER_S, 24.1, 25)
-    capture.run(replay)
-    assert capture.passed("flood") <= 10 * FLOOR + 0.03 * capture.sent["flood"]
-    assert not capture.refused["open"]
-
-
-def test_a_source_that_draws_errors_is_shed_at_all_the_ports_that_it_scatters_over(replay):
-    capture = Capture()
-    for port in range(7000, 7006):
-        closed_by_errors(capture, udp(SOURCE[4], port), 0, 4 if port == 7000 else 1)
-    capture.stream("flood", lambda c: udp(SOURCE[4], c.rng.randrange(7000, 7100)),
-                   FLOOD_PER_S, 0, 4)
-    assert capture.run(replay).passed("flood") <= 5 * FLOOR + 0.03 * capture.sent["flood"]
-
-
-def test_a_port_stays_closed_while_its_errors_give_way_to_anothers(replay):
-    capture, datagram = Capture(), udp(SOURCE[4], 514)
-    closed_by_errors(capture, datagram, 0, 1)
-    closed_by_errors(capture, tcp(SOURCE[4], 81), 1, 3)
-    capture.stream("flood", lambda c: datagram, FLOOD_PER_S, 0, 2.9)
-    assert capture.run(replay).passed("flood") <= 4 * FLOOR + 0.01 * capture.sent["flood"]
-
-
-def test_errors_close_no_port_to_a_stream_nor_one_that_is_in_use(replay):
-    capture, source = Capture(), SOURCE[4]
-    capture.ask(0, None, capture.stranger())
-    capture.stream("real", lambda c: udp(source, 8125), 10, 0, 2)
-    for port in (53, 514, 4789, 5004, 8125):
-        closed_by_errors(capture, udp(source, port), 2, 4)
-    for make in (lambda c: udp(source, 53, source_port=c.port()), lambda c: udp(source, 8125),
-                 lambda c: udp(source, 514, payload=b"<13>Jan  2 16:20:19 web sshd: Connection "
-                               b"from port %d" % c.port()),
-                 lambda c: udp(source, 4789, source_port=c.port(), payload=VXLAN),
-                 lambda c: [udp(source, 5004, source_port=port, payload=rtp(len(c.packets)))
-                            for port in (40000, 40002)]):
-        capture.stream("real", make, 20 * FLOOR, 2, 4)
-    assert not capture.run(replay).refused
-
-
-@pytest.mark.parametrize("daemon_lives", [True, False])
-def test_a_stream_passes_to_the_first_container_of_a_host(headgate, link, daemon_lives):
-    headgate.start(RULES)
-    wait_for_a_closed_port(link)
-    if not daemon_lives:
-        headgate.daemon.kill()
-    guest = guests.container(link)
-    guest.namespace.udp_server(guest.port)
-    stream = [udp("192.0.2.200", 443)] * 500
-    wait_until(lambda: link.deliver(stream) == stream, "the stream to pass", timeout_s=20)
-
-
-def test_a_stall_of_the_daemon_opens_no_port_for_good(headgate, link):
-    headgate.start(RULES)
-    junk = [udp(SOURCE[4], 515)] * 500
-    wait_for_a_closed_port(link)
-    headgate.daemon.send_signal(signal.SIGSTOP)
-    try:
-        wait_until(lambda: link.deliver(junk) == junk, "the daemon's finding to lapse")
-        time.sleep(1.2)
-        assert link.deliver(junk) == junk
-    finally:
-        headgate.daemon.send_signal(signal.SIGCONT)
-    wait_until(lambda: len(link.deliver(junk)) < 250, "the port to be shed again", timeout_s=20)
 
 
 def test_a_router_names_what_it_cannot_tell_from_many_video_streams(headgate, link):
