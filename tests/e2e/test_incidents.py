@@ -76,5 +76,6 @@ def test_protect_stops_the_floods_that_the_runbook_leaves_to_it(headgate, link, 
     frames = frames_of(flood(FLOODS[kind], seconds=1))
     started = time.monotonic()
     passed = link.deliver(frames)
-    allowed = 100 * (1 + time.monotonic() - started)
+    # Unused ports share four floors at first, and have saved half a second of those.
+    allowed = 4 * 100 * (0.5 + time.monotonic() - started)
     assert len(passed) <= allowed + 0.03 * len(frames) < len(frames)
