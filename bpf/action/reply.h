@@ -8,9 +8,6 @@
 #include "lib/packet.h"
 #include "lib/scratch.h"
 
-#define AF_INET 2
-#define AF_INET6 10
-
 #define ICMP_LAST_QUERY 18
 #define ICMP_ERRORS (1 << 3 | 1 << 4 | 1 << 5 | 1 << 11 | 1 << 12)
 #define ICMPV6_REDIRECT 137

@@ -28,7 +28,13 @@ HG_INLINE struct hg_budget *budget_at(struct hg_protect *state, __u32 id)
 	return &state->budgets[bounded(id, HG_BUDGETS)];
 }
 
-/* This lapses without the daemon, since somebody may then start a container. */
+/* Returns whether the daemon found no routing, bridging or NAT when it last looked. */
+HG_INLINE bool once_delivered_only_locally(void)
+{
+	return globals.only_local_until_s;
+}
+
+/* This lapses without the daemon, since somebody may then change the host. */
 HG_INLINE bool delivers_only_locally(void)
 {
 	return globals.only_local_until_s > flow_time_s();

@@ -23,14 +23,13 @@
 enum note_kind {
 	/* A datagram that nobody asked for has passed. */
 	NOTE_ARRIVAL = HG_NOTES_OF_ARRIVALS * 16,
-	NOTE_SENDERS_ID,   /* Its sender already knew this QUIC connection ID. */
-	NOTE_UNANSWERED,   /* A SYN has passed. The value is the sequence number that follows it. */
-	NOTE_CHARGED,	   /* The value is the budget of `protect` that the flow has drawn on. */
-	NOTE_FRAGMENTS,	   /* A known source may send fragments to this address. */
-	NOTE_PORTS,	   /* A source has sent to these unused ports; see protect/listeners.h. */
-	NOTE_SHARERS,	   /* These sources have sent from one port; see protect/reflection.h. */
-	NOTE_SOURCE_PORTS, /* A source has sent from these ports to one target. */
-	NOTE_STREAM,	   /* The value describes a flow's last datagram; see protect/stream.h. */
+	NOTE_SENDERS_ID, /* Its sender already knew this QUIC connection ID. */
+	NOTE_UNANSWERED, /* A SYN has passed. The value is the sequence number that follows it. */
+	NOTE_CHARGED,	 /* The value is the budget of `protect` that the flow has drawn on. */
+	NOTE_FRAGMENTS,	 /* A known source may send fragments to this address. */
+	NOTE_PORTS,	 /* A source has sent to these unused ports; see protect/listeners.h. */
+	NOTE_SHARERS,	 /* These sources have sent from one port; see protect/reflection.h. */
+	NOTE_STREAM,	 /* The value describes the last datagram; see protect/stream.h. */
 
 	/* This side has sent a number that no forger can know. */
 	NOTE_CHALLENGE = HG_NOTES_OF_CHALLENGES * 16,

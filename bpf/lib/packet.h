@@ -4,6 +4,9 @@
 
 #include "lib/frame.h"
 
+#define AF_INET 2
+#define AF_INET6 10
+
 /* What shows that a packet is no blind forgery. */
 enum proof {
 	PROOF_UNASKED,

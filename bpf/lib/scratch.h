@@ -68,6 +68,7 @@ struct scratch {
 	struct segment segment;
 	struct hg_headers awaited_ack;
 	union hg_payload payload;
+	struct bpf_fib_lookup route;
 	struct hg_log fresh_log; /* Its entries are zero from its head on. */
 };
 

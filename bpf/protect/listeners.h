@@ -14,21 +14,8 @@
 /* While all is calm, they may be this far apart. */
 #define CALM_REPEATS_APART_S 600
 
-/* A stream's sender has fewer source ports than fill so many of 16 groups in 4 s. */
-#define MANY_SOURCE_PORTS 13
-#define SOURCE_PORTS_SHIFT 32
-
 /* A source scatters if it sends to so many of 16 groups of unused ports within 69 s. */
 #define SCATTERED_PORTS 9
-
-/* A flood of a closed port costs one lookup in this time, which is 4 ms. */
-#define SOCKET_CHECK_SHIFT 22
-
-/* Returns whether only a socket of this host can receive the packet. */
-HG_INLINE bool has_only_sockets(const struct hg_protect *state, const struct hg_headers *headers)
-{
-	return delivers_only_locally() && is_for_this_host(state, headers);
-}
 
 VERIFIED_ALONE int has_udp_socket(struct xdp_md *ctx, const struct hg_headers *headers)
 {
@@ -44,6 +31,19 @@ VERIFIED_ALONE int has_udp_socket(struct xdp_md *ctx, const struct hg_headers *h
 	return socket ? 1 : 0;
 }
 
+/* Containers need forwarding, so XDP learns of the first one at once and without the daemon. */
+VERIFIED_ALONE int is_forwarding(struct xdp_md *ctx, __u32 family)
+{
+	struct scratch *scratch = this_scratch();
+
+	if (!scratch)
+		return true;
+	scratch->route = (struct bpf_fib_lookup){ .family = family == HG_IPV4 ? AF_INET : AF_INET6,
+						  .ifindex = ctx->ingress_ifindex };
+	return bpf_fib_lookup(ctx, &scratch->route, sizeof(scratch->route), 0) !=
+	       BPF_FIB_LKUP_RET_FWD_DISABLED;
+}
+
 HG_INLINE bool scatters(const struct packet *packet, __u64 now_ns)
 {
 	return count_groups(NOTE_PORTS, packet->source_digest, now_ns >> HG_SERVICE_TIME_SHIFT,
@@ -56,17 +56,6 @@ enum listener {
 	A_LISTENER,
 };
 
-HG_INLINE enum listener find_socket(struct xdp_md *ctx, struct hg_budget *budget,
-				    const struct hg_headers *headers, __u64 now_ns)
-{
-	const __u16 period = now_ns >> SOCKET_CHECK_SHIFT;
-
-	if (budget->checked_at == period)
-		return NO_LISTENER;
-	budget->checked_at = period;
-	return has_udp_socket(ctx, headers) ? A_LISTENER : NO_LISTENER;
-}
-
 /*
  * Returns whether a known source's datagram is believed where no socket tells. The port counts as
  * used only in a later second, since an error for its first datagrams may be on its way.
@@ -74,13 +63,13 @@ HG_INLINE enum listener find_socket(struct xdp_md *ctx, struct hg_budget *budget
 HG_INLINE enum listener guess_listener(struct hg_budget *budget, const struct packet *packet,
 				       bool is_calm, __u64 now_ns)
 {
-	const __u16 now_s = now_ns >> HG_FLOW_TIME_SHIFT, idle_s = now_s - budget->checked_at;
+	const __u16 now_s = now_ns >> HG_FLOW_TIME_SHIFT, idle_s = now_s - budget->counted_s;
 	const __u32 before = budget->repeats;
-	const __u32 counted_s = is_calm ? CALM_REPEATS_APART_S : before >= ONE_WAY_REPEATS;
-	const __u32 repeats = 1 + (idle_s <= counted_s ? before : 0);
+	const __u32 apart_s = is_calm ? CALM_REPEATS_APART_S : before >= ONE_WAY_REPEATS;
+	const __u32 repeats = 1 + (idle_s <= apart_s ? before : 0);
 
 	if (idle_s || before < ONE_WAY_REPEATS) {
-		budget->checked_at = now_s;
+		budget->counted_s = now_s;
 		budget->repeats = repeats < ONE_WAY_REPEATS ? repeats : ONE_WAY_REPEATS;
 	}
 	if (repeats < ONE_WAY_REPEATS &&
@@ -90,20 +79,15 @@ HG_INLINE enum listener guess_listener(struct hg_budget *budget, const struct pa
 										  MAYBE_A_LISTENER;
 }
 
-/* An error is up to a second old, so it cannot tell whether a stream's receiver has started. */
-HG_INLINE enum listener find_despite_errors(struct xdp_md *ctx, const struct hg_protect *state,
-					    const struct packet *packet, __u64 now_ns)
+/*
+ * Takes a datagram to a port that was closed a while ago, whose receiver may have started since. A
+ * sender may open a socket for each datagram, so all that a source sends to the target is a series.
+ */
+HG_INLINE enum listener doubt_listener(struct xdp_md *ctx, const struct hg_headers *headers)
 {
-	const struct hg_headers *headers = &packet->headers;
-
-	if (is_for_this_host(state, headers) && has_udp_socket(ctx, headers))
-		return A_LISTENER;
-	if (is_overlay(ctx, headers) ||
-	    (count_groups(NOTE_SOURCE_PORTS, target_of(headers), now_ns >> SOURCE_PORTS_SHIFT,
-			  group_of(packet->flow)) < MANY_SOURCE_PORTS &&
-	     is_a_stream(ctx, headers, packet->flow)))
-		return MAYBE_A_LISTENER;
-	return NO_LISTENER;
+	return is_overlay(ctx, headers) || is_a_stream(ctx, headers, target_of(headers)) ?
+		       MAYBE_A_LISTENER :
+		       NO_LISTENER;
 }
 
 /*
@@ -119,24 +103,27 @@ VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet 
 		return A_LISTENER;
 
 	const struct hg_headers *headers = &packet->headers;
+
+	if (is_for_this_host(state, headers)) {
+		if (has_udp_socket(ctx, headers))
+			return A_LISTENER;
+		if (once_delivered_only_locally() && !is_forwarding(ctx, headers->family))
+			return delivers_only_locally() ? NO_LISTENER : doubt_listener(ctx, headers);
+	}
+
 	struct hg_budget *budget = budget_at(state, budget_id_of(headers));
-
-	if (has_only_sockets(state, headers))
-		return find_socket(ctx, budget, headers, now_ns);
-
 	const bool is_calm = debt_ns(&state->budgets[HG_BUDGET_IDLE_UDP].full_ns, now_ns) <=
 			     PACE_BURST_NS / 10 / IDLE_FLOORS;
 	const enum listener guess = guess_listener(budget, packet, is_calm, now_ns);
 	const bool is_heavy = budget->repeats >= ONE_WAY_REPEATS;
 	const bool draws_errors = had_an_error_within(&headers->source, NEXT_ERROR_DUE);
-	const bool was_closed = was_called_closed(headers, is_heavy);
+	const enum called_closed closed = when_called_closed(headers, is_heavy);
 
-	if (was_closed && draws_errors)
-		return find_despite_errors(ctx, state, packet, now_ns);
+	if (closed == CLOSED_LATELY && draws_errors)
+		return doubt_listener(ctx, headers);
 
-	/* A heavy source's next error may be about this port, and a stalled daemon may resume. */
-	const bool is_doubtful = was_closed || (draws_errors && is_heavy) ||
-				 (globals.only_local_until_s && is_for_this_host(state, headers));
+	/* A heavy source's next error may be about this port. */
+	const bool is_doubtful = closed != CLOSED_NEVER || (draws_errors && is_heavy);
 
 	return is_doubtful && guess == A_LISTENER ? MAYBE_A_LISTENER : guess;
 }

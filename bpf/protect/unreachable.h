@@ -32,14 +32,25 @@ HG_INLINE bool had_an_error_within(const union hg_address *remote, __u32 within)
 	return is_noted(NOTE_ERROR, remote->halves[0], remote->halves[1], within);
 }
 
-/* Returns whether errors have said that the packet's target is closed, or many of its source's. */
-VERIFIED_ALONE int was_called_closed(const struct hg_headers *headers, __u32 is_heavy)
+enum called_closed {
+	CLOSED_NEVER,
+	CLOSED_EARLIER, /* The source's errors have since been about other targets. */
+	CLOSED_LATELY,
+};
+
+/* Returns when errors have said that the packet's target is closed, or many of its source's. */
+VERIFIED_ALONE int when_called_closed(const struct hg_headers *headers, __u32 is_heavy)
 {
 	if (!headers || !had_an_error_within(&headers->source, ERRORS_REMEMBERED))
-		return false;
-	return is_noted(NOTE_CLOSED, target_of(headers), 0, ERRORS_REMEMBERED) ||
-	       (is_heavy && count_groups(NOTE_TARGETS, headers->source.halves[0],
-					 headers->source.halves[1], 0) >= MANY_TARGETS);
+		return CLOSED_NEVER;
+
+	const int named = read_note(NOTE_CLOSED, target_of(headers), 0);
+
+	if (is_fresh(named, SERIES_ENDS) ||
+	    (is_heavy && count_groups(NOTE_TARGETS, headers->source.halves[0],
+				      headers->source.halves[1], 0) >= MANY_TARGETS))
+		return CLOSED_LATELY;
+	return is_fresh(named, ERRORS_REMEMBERED) ? CLOSED_EARLIER : CLOSED_NEVER;
 }
 
 /* Makes @remote known at a local port, where no note of a request would cover it. */

@@ -52,7 +52,7 @@ struct hg_budget {
 	__u64 full_ns;	   /* when it is full again */
 	__u16 used_at;	   /* when a real client last used the service */
 	__u16 answered_at; /* when it last answered anybody */
-	__u16 checked_at;  /* the second that @repeats is of, or when a socket was looked for */
+	__u16 counted_s;   /* the second that @repeats is of */
 	__u16 repeats;	   /* of packets that came again, while it was not known to be open */
 };
 

@@ -3,6 +3,7 @@
 
 import signal
 import time
+import zlib
 
 import pytest
 
@@ -46,7 +47,6 @@ def test_a_stream_passes_whole_as_soon_as_its_receiver_starts(headgate, link):
     stream = [udp(source, 5004)] * 500
     wait_until(lambda: len(link.deliver(stream)) < 250, "the port to be shed")
     link.edge.udp_server(5004)
-    time.sleep(0.02)
     assert link.deliver(stream) == stream
 
 
@@ -85,9 +85,10 @@ def closed_by_errors(capture, datagram, start_s, end_s):
 @both_versions
 @pytest.mark.parametrize("make", [
     lambda c: {}, lambda c: {"payload": c.rng.randbytes(40)},
-    lambda c: {"payload": rtp(len(c.packets)), "source_port": c.rng.randrange(1000, 1200)},
+    lambda c: {"payload": b"x" * 200, "source_port": c.port()},
+    lambda c: {"payload": bytes(c.rng.randrange(1400))},
     lambda c: {"port": c.rng.randrange(514, 525)}, lambda c: {"to": carpet(c)}],
-    ids=["same", "random", "any-source-port", "eleven-ports", "carpet"])
+    ids=["same", "random", "any-source-port", "any-length", "eleven-ports", "carpet"])
 def test_a_flood_of_a_guests_closed_port_is_shed_until_an_error_is_overdue(replay, version, make):
     def datagram(c):
         return udp(SOURCE[version], **{"port": 514} | make(c))
@@ -124,11 +125,13 @@ def test_errors_close_no_port_to_a_stream_nor_one_that_is_in_use(replay):
     capture, source = Capture(), SOURCE[4]
     capture.ask(0, None, capture.stranger())
     capture.stream("real", lambda c: udp(source, 8125), 10, 0, 2)
-    for port in (53, 514, 4789, 5004, 8125):
+    for port in (53, 514, 4789, 5004, 8125, 12201):
         closed_by_errors(capture, udp(source, port), 2, 4)
     for make in (lambda c: udp(source, 53, source_port=c.port()), lambda c: udp(source, 8125),
                  lambda c: udp(source, 514, payload=b"<13>Jan  2 16:20:19 web sshd: Connection "
                                b"from port %d" % c.port()),
+                 lambda c: udp(source, 12201, source_port=c.port(),
+                               payload=zlib.compress(b'{"short_message":"%d"}' % c.port())),
                  lambda c: udp(source, 4789, source_port=c.port(), payload=VXLAN),
                  lambda c: [udp(source, 5004, source_port=port, payload=rtp(len(c.packets)))
                             for port in (40000, 40002)]):
@@ -136,30 +139,41 @@ def test_errors_close_no_port_to_a_stream_nor_one_that_is_in_use(replay):
     assert not capture.run(replay).refused
 
 
-@pytest.mark.parametrize("daemon_lives", [True, False])
-def test_a_stream_passes_to_the_first_container_of_a_host(headgate, link, daemon_lives):
+def test_a_port_opens_although_its_sender_goes_on_drawing_errors_elsewhere(replay):
+    capture, datagram = Capture(), udp(SOURCE[4], 514)
+    closed_by_errors(capture, datagram, 0, 1)
+    closed_by_errors(capture, udp(SOURCE[4], 515), 1, 13)
+    capture.stream("flood", lambda c: datagram, 10 * FLOOR, 0, 10)
+    capture.stream("open", lambda c: datagram, 10 * FLOOR, 10.1, 12)
+    capture.run(replay)
+    assert capture.passed("flood") <= 11 * FLOOR + 0.03 * capture.sent["flood"]
+    assert not capture.refused["open"]
+
+
+def test_the_first_container_of_a_host_loses_nothing_with_the_daemon_dead(headgate, link):
     headgate.start(RULES)
     wait_for_a_closed_port(link)
-    if not daemon_lives:
-        headgate.daemon.kill()
+    headgate.daemon.kill()
     guest = guests.container(link)
     guest.namespace.udp_server(guest.port)
-    stream = [udp("192.0.2.200", 443)] * 500
-    wait_until(lambda: link.deliver(stream) == stream, "the stream to pass", timeout_s=20)
+    same = [udp(source, 443) for source in ("192.0.2.200", "2001:db8:200::1")] * 250
+    assert link.deliver(same) == same
 
 
-def test_a_stall_of_the_daemon_opens_no_port_for_good(headgate, link):
+def test_without_the_daemon_junk_is_still_shed_and_a_stream_is_believed(headgate, link):
+    """No error reaches these sources, as if a firewall dropped their packets."""
     headgate.start(RULES)
-    junk = [udp(SOURCE[4], 515)] * 500
+    stream = [udp(SOURCE[4], 515, payload=rtp(number)) for number in range(500)]
     wait_for_a_closed_port(link)
     headgate.daemon.send_signal(signal.SIGSTOP)
     try:
-        wait_until(lambda: link.deliver(junk) == junk, "the daemon's finding to lapse")
+        wait_until(lambda: link.deliver(stream) == stream, "the daemon's finding to lapse")
         time.sleep(1.2)
-        assert link.deliver(junk) == junk
+        assert link.deliver(stream) == stream
+        assert len(link.deliver([udp(SOURCE[4], 516)] * 2000)) < 1000
     finally:
         headgate.daemon.send_signal(signal.SIGCONT)
-    wait_until(lambda: len(link.deliver(junk)) < 250, "the port to be shed again", timeout_s=20)
+    wait_until(lambda: len(link.deliver(stream)) < 250, "the port to be shed again", timeout_s=20)
 
 
 def test_a_port_that_was_closed_hours_ago_stays_open(replay):
