@@ -53,9 +53,9 @@ def test_explain_says_that_a_source_is_shed_and_why(headgate, link):
     headgate.start(RULES)
     link.edge.udp_server(514)
     cases = {
-        "udp/7777, because that port seems to be closed": lambda source: udp(source, 7777),
+        "udp/7777, because either that port seems to be closed": lambda source: udp(source, 7777),
         "tcp/443, because they belong to no open connection": lambda source: tcp(source, 443, ACK),
-        "udp/514, because they look like reflected replies":
+        "udp/514, because either they look like reflected replies":
             lambda source: udp(source, 514, source_port=123),
         "udp, because they are fragments of no datagram":
             lambda source: ip(source, UDP, bytes(80), offset=1480),
@@ -71,6 +71,26 @@ def test_explain_says_that_a_source_is_shed_and_why(headgate, link):
     explained(headgate, source, f"{source} passes")
     assert re.search(r"^history .* \(protect\) refused \S+ of its packets",
                      headgate.cli("explain", source).stdout, re.M)
+
+
+def test_explain_does_not_blame_the_port_when_a_busy_nat_has_just_become_known(headgate, link):
+    headgate.start(RULES)
+    listener = link.edge.socket()
+    listener.bind(("", 443))
+    listener.listen()
+    link.client.socket().connect((link.edge_address[4], 443))
+    flood(link, tcp("10.0.0.0"), sources=1 << 20)
+    status_with(headgate, "tcp/443: under attack")
+    nat = "192.0.2.1"
+    link.play([tcp(nat, source_port=port) for port in range(1024, 21024)], FLOOD_PER_S)
+    explained(headgate, nat, "because they are first contacts")
+
+    def once_known():
+        link.deliver([tcp(nat, source_port=1)])
+        facts = headgate.json("explain", nat)
+        return "seen" in facts and facts
+
+    assert "they were its first contacts" in wait_until(once_known, "a retry")["shed"]["why"]
 
 
 def test_explain_promises_no_retry_for_strays_and_spares_the_exempt(headgate, link):

@@ -237,6 +237,10 @@ static bool is_seen_at(const struct explanation *facts, const char *service)
 	return false;
 }
 
+/* A sample does not tell whether its source was known yet, so the cause may be either of two. */
+#define JUNK_OR_FIRST(junk) \
+	"either " junk ", or they were its first contacts and it became known in the last second"
+
 const char *explain_why_shed(const struct flow *refused, bool is_known)
 {
 	const bool is_tcp = refused->protocol == IPPROTO_TCP;
@@ -248,10 +252,10 @@ const char *explain_why_shed(const struct flow *refused, bool is_known)
 	if (!is_known || !refused->port)
 		return "they are first contacts, and those are over the floor. A real client gets in at its retry";
 	if (!is_tcp && hg_is_amplifier(refused->source_port))
-		return "they look like reflected replies, which nothing here asked for";
+		return JUNK_OR_FIRST("they look like reflected replies");
 	if (!is_tcp && (refused->port == DNS_PORT || refused->port == HTTPS_PORT))
-		return "no server here answers them, as with reflected replies";
-	return "that port seems to be closed";
+		return JUNK_OR_FIRST("no server here answers them");
+	return JUNK_OR_FIRST("that port seems to be closed");
 }
 
 static bool protect_refuses(const struct explanation *facts)
