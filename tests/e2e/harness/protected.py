@@ -34,7 +34,7 @@ class Capture:
         return self.rng.randrange(20000, 30000)
 
     def add(self, at_s, label, *frames):
-        self.packets += [(int(at_s * SECOND), label, frame) for frame in frames]
+        self.packets += [(round(at_s * SECOND), label, frame) for frame in frames]
 
     def stream(self, label, make, per_s, start_s, end_s):
         for number in range(int(per_s * (end_s - start_s))):
@@ -57,8 +57,13 @@ class Capture:
         self.add(at_s, label, udp(source, port, source_port=source_port))
         self.add(at_s, None, udp(self.edge, source_port, source_port=port, to=source))
 
+    def in_order(self):
+        """A flood wins a tie, or a client at a round time would get the token that is due."""
+        return sorted(self.packets, key=lambda packet: (
+            packet[0], packet[1] != "flood" and packet[1] not in FLOODS))
+
     def run(self, replay, rules=RULES):
-        packets = sorted(self.packets, key=lambda packet: packet[0])
+        packets = self.in_order()
         lines = replay.run(rules, [(at_ns, frame) for at_ns, _, frame in packets], "--verdicts",
                            *SERVED).stdout.splitlines()
         self.sent, self.refused = collections.Counter(), collections.defaultdict(list)
