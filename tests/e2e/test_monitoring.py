@@ -119,7 +119,7 @@ def test_the_manual_and_the_alerts_name_the_real_metrics(headgate, link):
     real = set(re.findall(r"^# TYPE (\w+)", headgate.metrics().text, re.MULTILINE))
     manual = (REPOSITORY / "docs/monitoring.md").read_text()
     assert {f"headgate_{name}" for name in re.findall(r"^\| `([a-z_]+)", manual, re.M)} == real
-    assert set(re.findall(r"headgate_\w+", ALERTS.read_text())) <= real
+    assert set(re.findall(r"headgate_\w+", ALERTS.read_text() + DASHBOARD.read_text())) <= real
     assert all(rule["alert"] in manual for rule in alert_rules())
 
 

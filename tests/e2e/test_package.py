@@ -67,6 +67,7 @@ def test_the_units_command_limits_once_an_interface_is_named(installed, headgate
                              env={**headgate.env, "NOTIFY_SOCKET": systemd.getsockname()})
     assert systemd.recv(100) == b"READY=1"
     assert 200 <= len(link.deliver([icmp(SOURCE[4])] * 20000)) < 20000
+    assert headgate.json("status")["protect"]["mode"] == "on"
     assert daemon.stop() == 0 and link.xdp()
 
 

@@ -303,6 +303,8 @@ def test_status_says_why_it_backs_off(headgate, link):
     link.play([frame for pair in zip(queries[per_s // 2:], queries) for frame in pair],
               2 * per_s, seconds=300)
     wait_until(lambda: "udp/53: backed off, since" in headgate.cli("status").stdout, "the reason")
+    wait_until(lambda: 'service="udp/53",state="backed-off"} 1' in headgate.metrics().text,
+               "the series that the alert reads")
 
 
 def test_observe_shows_afterwards_what_it_would_have_refused_and_whose(headgate, link):
