@@ -22,7 +22,7 @@
 /* XDP relies on a tc filter for this long after the daemon last saw it in place. */
 #define FILTER_SURE_NS (3 * REFRESH_NS)
 
-/* A stream to a container that has just started can spend a burst for this long. */
+/* A port that gets the host's first NAT rule can stay closed for this long. */
 #define DELIVERY_CHECK_NS (NS_PER_S / 4)
 #define DELIVERY_SURE_NS (3 * NS_PER_S)
 

@@ -2,14 +2,20 @@
 #include "dataplane/host/delivery.h"
 
 #include <arpa/inet.h>
+#include <bpf/bpf.h>
 #include <errno.h>
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
+#include <linux/netfilter/nf_tables_compat.h>
 #include <linux/netfilter/nfnetlink.h>
+#include <linux/pkt_sched.h>
 #include <string.h>
 
 #include "dataplane/host/rtnetlink.h"
 #include "dataplane/host/sysctl.h"
+
+/* The headers of Linux 6.1 lack BPF_TCX_INGRESS. */
+#define TCX_INGRESS ((enum bpf_attach_type)46)
 
 /* The ingress hook of the netdev family has the same number as prerouting. */
 static int on_chain(const struct nlmsghdr *message, void *found)
@@ -23,20 +29,76 @@ static int on_chain(const struct nlmsghdr *message, void *found)
 	return MNL_CB_OK;
 }
 
-/* A kernel without nftables searches for its module at each request, so it is asked only once. */
-static bool has_chain_before_routing(void)
+static bool is_among(const char *name, const char *const *names)
 {
-	static bool is_absent;
-	struct error ignored;
-	bool found = false;
-	const int rc =
-		is_absent ? 0 :
-			    netlink_dump_once(NETLINK_NETFILTER,
-					      NFNL_SUBSYS_NFTABLES << 8 | NFT_MSG_GETCHAIN, NULL,
-					      sizeof(struct nfgenmsg), on_chain, &found, &ignored);
+	while (*names && strcmp(name, *names) != 0)
+		names++;
+	return *names;
+}
 
+/* Returns whether an expression can send a packet to another port, device or program. */
+static bool diverts(const struct nlattr *expression)
+{
+	static const char *const names[] = {
+		"nat", "redir", "tproxy", "fwd", "dup", "queue", NULL
+	};
+	static const char *const targets_of_iptables[] = { "DNAT", "NETMAP",  "REDIRECT", "TPROXY",
+							   "TEE",  "NFQUEUE", NULL };
+	const char *name = string(nested(expression, NFTA_EXPR_NAME));
+	const struct nlattr *data = nested(expression, NFTA_EXPR_DATA);
+
+	if (!strcmp(name, "target"))
+		return is_among(string(nested(data, NFTA_TARGET_NAME)), targets_of_iptables);
+	return is_among(name, names) ||
+	       (!strcmp(name, "payload") && nested(data, NFTA_PAYLOAD_SREG));
+}
+
+static int on_rule(const struct nlmsghdr *message, void *found)
+{
+	const struct nlattr *expression,
+		*list = attribute(message, sizeof(struct nfgenmsg), NFTA_RULE_EXPRESSIONS);
+
+	if (!list)
+		return MNL_CB_OK;
+	mnl_attr_for_each_nested(expression, list)
+		*(bool *)found |= diverts(expression);
+	return *(bool *)found ? MNL_CB_STOP : MNL_CB_OK;
+}
+
+static int on_generation(const struct nlmsghdr *message, void *generation)
+{
+	*(uint32_t *)generation = number(attribute(message, sizeof(struct nfgenmsg), NFTA_GEN_ID));
+	return MNL_CB_STOP;
+}
+
+static int ask_nftables(uint16_t request, mnl_cb_t on_message, void *data)
+{
+	struct error ignored;
+
+	return netlink_dump_once(NETLINK_NETFILTER, NFNL_SUBSYS_NFTABLES << 8 | request, NULL,
+				 sizeof(struct nfgenmsg), on_message, data, &ignored);
+}
+
+/* The rules are read only after a change, since there may be thousands. */
+static bool nftables_may_divert(void)
+{
+	static uint32_t harmless_generation;
+	static bool is_absent;
+	bool has_early_chain = false, has_diverting_rule = false;
+	uint32_t generation = 0;
+	int rc = is_absent ? 0 : ask_nftables(NFT_MSG_GETGEN, on_generation, &generation);
+
+	/* A kernel without nftables searches for its module at each request. */
 	is_absent |= rc == -EINVAL || rc == -EPROTONOSUPPORT;
-	return found || (rc && !is_absent);
+	if (is_absent || (!rc && generation == harmless_generation))
+		return false;
+	rc = rc ?: ask_nftables(NFT_MSG_GETCHAIN, on_chain, &has_early_chain);
+	if (!rc && has_early_chain)
+		rc = ask_nftables(NFT_MSG_GETRULE, on_rule, &has_diverting_rule);
+	if (rc || has_diverting_rule)
+		return true;
+	harmless_generation = generation;
+	return false;
 }
 
 /* Of the tables of iptables-legacy, only `filter` has no chain before routing. */
@@ -53,6 +115,14 @@ static bool has_table_before_routing(const char *list)
 	return false;
 }
 
+static bool has_ingress_filters(int index)
+{
+	uint32_t count = 0, flags;
+
+	return (!bpf_prog_query(index, TCX_INGRESS, 0, &flags, NULL, &count) && count) ||
+	       tc_filters_read(index, TC_H_MIN_INGRESS, 0).count;
+}
+
 bool is_unshared(const struct interfaces *all, const struct interface *interface)
 {
 	/* A socket that is bound to a stacked device is not found through the one below it. */
@@ -60,6 +130,7 @@ bool is_unshared(const struct interfaces *all, const struct interface *interface
 		if (other->parent == interface->index)
 			return false;
 	return !interface->master && !interface->is_bond &&
+	       !has_ingress_filters(interface->index) &&
 	       !sysctl_number(text_format("ipv4/conf/%s/forwarding", interface->name).s, 1);
 }
 
@@ -68,5 +139,5 @@ bool may_forward_or_translate(void)
 	return !access("/proc/net/ip_vs", F_OK) || sysctl_number("ipv4/ip_forward", 1) ||
 	       sysctl_number("ipv6/conf/all/forwarding", 0) ||
 	       has_table_before_routing("/proc/net/ip_tables_names") ||
-	       has_table_before_routing("/proc/net/ip6_tables_names") || has_chain_before_routing();
+	       has_table_before_routing("/proc/net/ip6_tables_names") || nftables_may_divert();
 }

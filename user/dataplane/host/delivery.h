@@ -4,7 +4,7 @@
 
 #include "dataplane/host/network.h"
 
-/* Returns true only if no bridge, stacked device or route of its own takes @interface's packets. */
+/* Returns true only if no bridge, stacked device, tc filter or route takes @interface's packets. */
 bool is_unshared(const struct interfaces *all, const struct interface *interface);
 
 /* When in doubt this returns true. It is cheap enough to ask several times a second. */
