@@ -37,6 +37,20 @@ HG_INLINE bool is_from_outside(const struct __sk_buff *skb)
 	       bpf_map_lookup_elem(&ingress, &(__u32){ skb->ingress_ifindex });
 }
 
+/* With TCP Fast Open, the server's data opens the connection before the handshake's last ACK. */
+VERIFIED_ALONE int credit_early_answer(const struct hg_headers *answer, __u64 flow)
+{
+	if (!answer)
+		return 0;
+
+	const struct hg_headers request = { .source = answer->destination,
+					    .port = answer->source_port,
+					    .address_kind = answer->family,
+					    .protocol = IPPROTO_TCP };
+
+	return credit_service(&request, flow);
+}
+
 /*
  * A stack sends data or a FIN only after the handshake, so those show an open connection. A bare
  * ACK does not: a forger can draw one from a half-open connection.
@@ -60,6 +74,8 @@ VERIFIED_ALONE int follow_segment(struct __sk_buff *skb, const struct hg_headers
 			remove_connection(flow);
 	} else if (state >= HG_FLOW_LINGERING ||
 		   ((data_bytes || (flags & TCP_FIN)) && !is_from_outside(skb))) {
+		if (state == NO_CONNECTION)
+			credit_early_answer(headers, flow);
 		return keep_connection(flow, is_closing ? HG_FLOW_LINGERING : HG_FLOW_OPEN);
 	}
 	if (flags & TCP_RST)

@@ -13,6 +13,9 @@
 
 #define SECOND_CHANCES_PER_FLOOR 4 /* It is this part of a floor. */
 
+/* It takes 24 ports in a row, or about 45 scattered ones, to use so many of a block's groups. */
+#define GROUPS_OF_A_RANGE 24
+
 #define ICMP_TIME_EXCEEDED 11
 
 /* Returns NULL while `protect` is off. */
@@ -97,6 +100,56 @@ HG_INLINE void mark(__u16 *time, __u64 now_ns)
 		WRITE_ONCE(*time, service_time(now_ns));
 }
 
+/* Returns NULL for a well-known port, and for a protocol without ports. */
+HG_INLINE struct hg_port_block *block_of(struct hg_protect *state, __u32 service)
+{
+	if (service >= HG_BUDGET_PROTOCOL || (__u16)service < WELL_KNOWN_PORTS)
+		return NULL;
+	return &state->port_blocks[bounded(service / HG_BLOCK_PORTS,
+					   HG_BUDGET_PROTOCOL / HG_BLOCK_PORTS)];
+}
+
+VERIFIED_ALONE int add_to_block(__u32 service, __u64 now_ns)
+{
+	struct hg_protect *state = protect_state();
+	struct hg_port_block *block = state ? block_of(state, service) : NULL;
+	__u32 groups = 0;
+
+	if (!block)
+		return 0;
+	mark(&block->group_used_at[bounded(service % HG_BLOCK_GROUPS, HG_BLOCK_GROUPS)], now_ns);
+	for (int i = 0; i < HG_BLOCK_GROUPS; i++)
+		groups += is_recent(block->group_used_at[i], now_ns);
+	if (groups >= GROUPS_OF_A_RANGE)
+		mark(&block->range_at, now_ns);
+	return 0;
+}
+
+HG_INLINE void mark_used(struct hg_budget *budget, __u32 service, __u64 now_ns)
+{
+	if (likely(READ_ONCE(budget->used_at) == service_time(now_ns)))
+		return;
+	WRITE_ONCE(budget->used_at, service_time(now_ns));
+	add_to_block(service, now_ns);
+}
+
+#define NO_SHARED_BUDGET 0
+
+/* Returns the budget on which @budget_id draws besides its own. */
+HG_INLINE __u32 shared_budget_of(struct hg_protect *state, __u32 budget_id, __u64 now_ns)
+{
+	if (budget_id >= HG_BUDGET_IDLE_TCP)
+		return NO_SHARED_BUDGET;
+	if (!is_recent(budget_at(state, budget_id)->used_at, now_ns))
+		return hg_idle_budget_of(budget_id);
+
+	const struct hg_port_block *block = block_of(state, budget_id);
+
+	return block && is_recent(block->range_at, now_ns) ?
+		       HG_BUDGET_RANGES_TCP + budget_id / HG_BUDGET_UDP :
+		       NO_SHARED_BUDGET;
+}
+
 /* The egress program calls this for a SYN-ACK, and for a reply over UDP. */
 VERIFIED_ALONE int note_open_service(__u32 service)
 {
@@ -126,7 +179,8 @@ VERIFIED_ALONE int credit_service(const struct hg_headers *headers, __u64 flow)
 	if (!state || !headers)
 		return 0;
 
-	struct hg_budget *budget = budget_at(state, budget_id_of(headers));
+	const __u32 service = budget_id_of(headers);
+	struct hg_budget *budget = budget_at(state, service);
 	const __u64 now_ns = coarse_time_ns();
 	const int charge = read_note(NOTE_CHARGED, flow, 0);
 
@@ -138,10 +192,14 @@ VERIFIED_ALONE int credit_service(const struct hg_headers *headers, __u64 flow)
 		refund(budget_at(state, charge), SECOND_CHANCES_PER_FLOOR, now_ns);
 		WRITE_ONCE(*second_chances_of(state, charge, headers), 0);
 	} else if (charge >= 0) {
+		const __u32 shared_id = shared_budget_of(state, service, now_ns);
+
 		refund(budget, REFUNDED_TOKENS, now_ns);
+		if (shared_id != NO_SHARED_BUDGET)
+			refund(budget_at(state, shared_id), REFUNDED_TOKENS, now_ns);
 	}
 	/* The local port of this side's own connection is no service. */
 	if (is_recent(budget->answered_at, now_ns))
-		mark(&budget->used_at, now_ns);
+		mark_used(budget, service, now_ns);
 	return 0;
 }

@@ -7,11 +7,12 @@
 #include "protect/watch.h"
 
 /*
- * Idle services may take this many floors together, so that a flood on one leaves room for the
- * others. Once even that is too little, the flood is on all of them, and they get one floor.
+ * Services that share a budget may take this many floors together, so that a flood on one leaves
+ * room for the others. Once even that is too little, the flood is on all of them, and they get one
+ * floor.
  */
-#define IDLE_FLOORS 4
-#define IDLE_BURST_NS (PACE_BURST_NS / 2)
+#define SHARED_FLOORS 4
+#define SHARED_BURST_NS (PACE_BURST_NS / 2)
 #define SHEDDING_EPOCHS 2
 
 /* A budget is never so far overdrawn that shedding would outlast the flood by a second. */
@@ -50,20 +51,20 @@ HG_INLINE enum charged refuse_at(struct hg_protect *state, __u32 budget_id, __u6
 	return REFUSED;
 }
 
-/* Returns whether the idle services ask for more than their floors, and not just for two or three.
- */
+/* Returns whether those who share a budget ask for far more than its floors. */
 HG_INLINE bool is_overrun(const struct hg_watch *watch, __u64 cost_ns, __u64 now_ns)
 {
 	return hg_is_within_epochs(watch->refused_epoch, epoch_of(now_ns), SHEDDING_EPOCHS) &&
 	       hg_max(watch->counts[HG_TALLY_REFUSED], watch->last_counts[HG_TALLY_REFUSED]) *
 			       cost_ns >=
-		       (IDLE_FLOORS - 1ULL) << HG_EPOCH_SHIFT;
+		       (SHARED_FLOORS - 1ULL) << HG_EPOCH_SHIFT;
 }
 
-HG_INLINE __u64 idle_cost_of(struct hg_protect *state, __u32 idle_id, __u64 cost_ns, __u64 now_ns)
+HG_INLINE __u64 shared_cost_of(struct hg_protect *state, __u32 shared_id, __u64 cost_ns,
+			       __u64 now_ns)
 {
-	return is_overrun(watch_of(state, idle_id), cost_ns, now_ns) ? cost_ns :
-								       cost_ns / IDLE_FLOORS;
+	return is_overrun(watch_of(state, shared_id), cost_ns, now_ns) ? cost_ns :
+									 cost_ns / SHARED_FLOORS;
 }
 
 /* A packet costs @cost_ns, which is one second over the floor. */
@@ -76,16 +77,18 @@ HG_INLINE enum charged charge_budget(struct hg_protect *state, __u32 budget_id, 
 	if (owed_ns + cost_ns > PACE_BURST_NS)
 		return refuse_at(state, budget_id, now_ns);
 	pace_spend_ns(&budget->full_ns, now_ns, cost_ns);
-	if (budget_id < HG_BUDGET_IDLE_TCP && !is_recent(budget->used_at, now_ns)) {
-		const __u32 idle_id = hg_idle_budget_of(budget_id);
-		__u64 *idle_full_ns = &budget_at(state, idle_id)->full_ns;
-		const __u64 idle_cost_ns = idle_cost_of(state, idle_id, cost_ns, now_ns);
-		const __u64 idle_owed_ns = debt_ns(idle_full_ns, now_ns);
 
-		if (idle_owed_ns + idle_cost_ns > IDLE_BURST_NS)
-			return refuse_at(state, idle_id, now_ns);
-		pace_spend_ns(idle_full_ns, now_ns, idle_cost_ns);
-		owed_ns = hg_max(owed_ns, idle_owed_ns * IDLE_FLOORS);
+	const __u32 shared_id = shared_budget_of(state, budget_id, now_ns);
+
+	if (shared_id != NO_SHARED_BUDGET) {
+		__u64 *shared_full_ns = &budget_at(state, shared_id)->full_ns;
+		const __u64 shared_cost_ns = shared_cost_of(state, shared_id, cost_ns, now_ns);
+		const __u64 shared_owed_ns = debt_ns(shared_full_ns, now_ns);
+
+		if (shared_owed_ns + shared_cost_ns > SHARED_BURST_NS)
+			return refuse_at(state, shared_id, now_ns);
+		pace_spend_ns(shared_full_ns, now_ns, shared_cost_ns);
+		owed_ns = hg_max(owed_ns, shared_owed_ns * SHARED_FLOORS);
 	}
 	return owed_ns <= PACE_BURST_NS / 10 ? CHARGED_WHILE_CALM : CHARGED;
 }
@@ -99,16 +102,17 @@ VERIFIED_ALONE int charge_later_fragment(__u32 service, __u64 cost_ns)
 		return 0;
 
 	const __u64 now_ns = coarse_time_ns();
-	const __u32 idle_id = hg_idle_budget_of(service);
+	const __u32 shared_id = shared_budget_of(state, service, now_ns);
 	struct hg_budget *budget = budget_at(state, service);
-	__u64 *idle_full_ns = &budget_at(state, idle_id)->full_ns;
+	__u64 *shared_full_ns = &budget_at(state, shared_id)->full_ns;
 
 	if (debt_ns(&budget->full_ns, now_ns) > PACE_BURST_NS + OVERDRAFT_NS)
 		return 0;
 	pace_spend_ns(&budget->full_ns, now_ns, cost_ns);
-	if (!is_recent(budget->used_at, now_ns) &&
-	    debt_ns(idle_full_ns, now_ns) <= IDLE_BURST_NS + OVERDRAFT_NS)
-		pace_spend_ns(idle_full_ns, now_ns, idle_cost_of(state, idle_id, cost_ns, now_ns));
+	if (shared_id != NO_SHARED_BUDGET &&
+	    debt_ns(shared_full_ns, now_ns) <= SHARED_BURST_NS + OVERDRAFT_NS)
+		pace_spend_ns(shared_full_ns, now_ns,
+			      shared_cost_of(state, shared_id, cost_ns, now_ns));
 	return 0;
 }
 

@@ -11,6 +11,9 @@
 /* So many repeats in a second are aimed at one port, and are not a part of a scattered flood. */
 #define ONE_WAY_REPEATS 16
 
+/* From there on, `repeats` counts seconds. So many leave time for an error to name the port. */
+#define UNDISPUTED_REPEATS (ONE_WAY_REPEATS + 8)
+
 /* While all is calm, they may be this far apart. */
 #define CALM_REPEATS_APART_S 600
 
@@ -70,7 +73,7 @@ HG_INLINE enum listener guess_listener(struct hg_budget *budget, const struct pa
 
 	if (idle_s || before < ONE_WAY_REPEATS) {
 		budget->counted_s = now_s;
-		budget->repeats = repeats < ONE_WAY_REPEATS ? repeats : ONE_WAY_REPEATS;
+		budget->repeats = repeats < UNDISPUTED_REPEATS ? repeats : UNDISPUTED_REPEATS;
 	}
 	if (repeats < ONE_WAY_REPEATS &&
 	    (packet->cache.sighting == SIGHTING_UNSURE || scatters(packet, now_ns)))
@@ -85,9 +88,7 @@ HG_INLINE enum listener guess_listener(struct hg_budget *budget, const struct pa
  */
 HG_INLINE enum listener doubt_listener(struct xdp_md *ctx, const struct hg_headers *headers)
 {
-	return is_overlay(ctx, headers) || is_a_stream(ctx, headers, target_of(headers)) ?
-		       MAYBE_A_LISTENER :
-		       NO_LISTENER;
+	return is_a_stream(ctx, headers, target_of(headers)) ? MAYBE_A_LISTENER : NO_LISTENER;
 }
 
 /*
@@ -113,17 +114,20 @@ VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet 
 
 	struct hg_budget *budget = budget_at(state, budget_id_of(headers));
 	const bool is_calm = debt_ns(&state->budgets[HG_BUDGET_IDLE_UDP].full_ns, now_ns) <=
-			     PACE_BURST_NS / 10 / IDLE_FLOORS;
+			     PACE_BURST_NS / 10 / SHARED_FLOORS;
 	const enum listener guess = guess_listener(budget, packet, is_calm, now_ns);
 	const bool is_heavy = budget->repeats >= ONE_WAY_REPEATS;
-	const bool draws_errors = had_an_error_within(&headers->source, NEXT_ERROR_DUE);
 	const enum called_closed closed = when_called_closed(headers, is_heavy);
 
-	if (closed == CLOSED_LATELY && draws_errors)
+	if (closed == CLOSED_LATELY && budget->repeats > ONE_WAY_REPEATS)
+		budget->repeats = ONE_WAY_REPEATS;
+	if (closed == CLOSED_LATELY && had_an_error_within(&headers->source, NEXT_ERROR_DUE))
 		return doubt_listener(ctx, headers);
 
 	/* A heavy source's next error may be about this port. */
-	const bool is_doubtful = closed != CLOSED_NEVER || (draws_errors && is_heavy);
+	const bool is_doubtful = closed == CLOSED_ELSEWHERE ?
+					 is_heavy && budget->repeats < UNDISPUTED_REPEATS :
+					 closed != CLOSED_NEVER;
 
 	return is_doubtful && guess == A_LISTENER ? MAYBE_A_LISTENER : guess;
 }
@@ -148,6 +152,7 @@ HG_INLINE bool finds_a_service(struct xdp_md *ctx, struct hg_protect *state,
 					       find_silent_listener(ctx, packet, now_ns);
 
 	if (listener == A_LISTENER)
-		mark(&budget->used_at, now_ns);
-	return listener != NO_LISTENER;
+		mark_used(budget, budget_id_of(headers), now_ns);
+	/* Whoever receives mirrored traffic may read it off the interface, with no UDP socket. */
+	return listener != NO_LISTENER || is_overlay(ctx, headers);
 }

@@ -60,16 +60,24 @@ VERIFIED_ALONE int admits_time_request(struct xdp_md *ctx, const struct hg_heade
 	       REFUSED;
 }
 
-HG_INLINE bool is_known_by(enum sighting sighting, const struct hg_headers *headers,
-			   const struct hg_budget *service, __u64 now_ns)
+/*
+ * Only the first datagram of a flow is charged, however fast the others follow. Any later one must
+ * do too, since a monitor repeats slowly and a one-way sender never retries.
+ */
+HG_INLINE bool is_known_by(enum sighting sighting, const struct hg_headers *headers)
 {
-	/* Only the first datagram of a flow is charged, however fast the others follow. */
-	if (sighting == SIGHTING_EARLY)
-		return headers->protocol != IPPROTO_TCP;
-	/* Whoever expects no answer never retries, so any later datagram must do. */
-	if (unlikely(sighting == SIGHTING_LATE))
-		return headers->protocol == IPPROTO_UDP && !is_recent(service->answered_at, now_ns);
-	return sighting > SIGHTING_EARLY;
+	return sighting > (headers->protocol == IPPROTO_TCP ? SIGHTING_EARLY : SIGHTING_FIRST);
+}
+
+/* A crowd may be refused at either of its budgets, so each must learn that it retries. */
+VERIFIED_ALONE int count_retry(__u32 service, __u64 now_ns)
+{
+	struct hg_protect *state = protect_state();
+	const __u32 shared_id = state ? shared_budget_of(state, service, now_ns) : NO_SHARED_BUDGET;
+
+	if (shared_id != NO_SHARED_BUDGET)
+		count_at(shared_id, HG_TALLY_RETRIED, now_ns);
+	return count_at(service, HG_TALLY_RETRIED, now_ns);
 }
 
 /*
@@ -116,14 +124,13 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct hg_protect *state, stru
 	const enum sighting sighting = packet->cache.sighting;
 	const __u32 service = budget_id_of(headers);
 	const __u64 now_ns = coarse_time_ns();
-	const bool is_known = is_known_by(sighting, headers, budget_at(state, service), now_ns) ||
-			      is_returning(packet);
+	const bool is_known = is_known_by(sighting, headers) || is_returning(packet);
 
 	if ((is_known && finds_a_service(ctx, state, packet, now_ns)) ||
 	    (unlikely(service == HG_BUDGET_UDP + NTP_PORT) &&
 	     admits_time_request(ctx, headers, cost_ns))) {
 		if (sighting == SIGHTING_REPEAT)
-			count_at(service, HG_TALLY_RETRIED, now_ns);
+			count_retry(service, now_ns);
 		if (sighting == SIGHTING_SERVED || sighting == SIGHTING_LATE)
 			remember_served(headers, SERVED_WHILE_CALM);
 		count_at(service, HG_TALLY_PASSED, now_ns);

@@ -9,9 +9,11 @@
 #define NEXT_ERROR_DUE NOTE_MS(1010)
 #define ERRORS_REMEMBERED NOTE_MS(3600 * 1000)
 
-/* A series of errors ends after this pause. If it names so many targets, it stands for all. */
-#define SERIES_ENDS NOTE_MS(10000)
+#define CLOSED_LASTS NOTE_MS(10000)
+
+/* Errors that name so many targets, in this window of 8.6 s and the last, stand for all. */
 #define MANY_TARGETS 4
+#define TARGETS_WINDOW_SHIFT 33
 
 /* A target is the local address and UDP port that a source sends to. */
 HG_INLINE __u64 key_of_target(const union hg_address *remote, const union hg_address *local,
@@ -32,9 +34,17 @@ HG_INLINE bool had_an_error_within(const union hg_address *remote, __u32 within)
 	return is_noted(NOTE_ERROR, remote->halves[0], remote->halves[1], within);
 }
 
+/* Adds @groups to the targets of the errors that @remote draws, and returns their count. */
+HG_INLINE int count_targets(const union hg_address *remote, __u32 windows_ahead, __u32 groups)
+{
+	return count_groups(NOTE_TARGETS, hg_source_hash(&globals.seed, 0, 0, remote),
+			    (coarse_time_ns() >> TARGETS_WINDOW_SHIFT) + windows_ahead, groups);
+}
+
 enum called_closed {
 	CLOSED_NEVER,
-	CLOSED_EARLIER, /* The source's errors have since been about other targets. */
+	CLOSED_ELSEWHERE, /* The source has drawn errors, but none about this target. */
+	CLOSED_EARLIER,	  /* The source's errors have since been about other targets. */
 	CLOSED_LATELY,
 };
 
@@ -46,11 +56,10 @@ VERIFIED_ALONE int when_called_closed(const struct hg_headers *headers, __u32 is
 
 	const int named = read_note(NOTE_CLOSED, target_of(headers), 0);
 
-	if (is_fresh(named, SERIES_ENDS) ||
-	    (is_heavy && count_groups(NOTE_TARGETS, headers->source.halves[0],
-				      headers->source.halves[1], 0) >= MANY_TARGETS))
+	if (is_fresh(named, CLOSED_LASTS) ||
+	    (is_heavy && count_targets(&headers->source, 0, 0) >= MANY_TARGETS))
 		return CLOSED_LATELY;
-	return is_fresh(named, ERRORS_REMEMBERED) ? CLOSED_EARLIER : CLOSED_NEVER;
+	return is_fresh(named, ERRORS_REMEMBERED) ? CLOSED_EARLIER : CLOSED_ELSEWHERE;
 }
 
 /* Makes @remote known at a local port, where no note of a request would cover it. */
@@ -112,8 +121,6 @@ VERIFIED_ALONE int note_error(struct __sk_buff *skb, const union hg_address *rem
 
 	if (!remote)
 		return 0;
-	if (!had_an_error_within(remote, SERIES_ENDS))
-		erase_note(NOTE_TARGETS, remote->halves[0], remote->halves[1]);
 	note(NOTE_ERROR, remote->halves[0], remote->halves[1]);
 	if (protocol_at(skb, offset, family) != IPPROTO_UDP ||
 	    bpf_skb_load_bytes(skb, end + offsetof(struct udphdr, dest), &port, sizeof(port)))
@@ -123,7 +130,8 @@ VERIFIED_ALONE int note_error(struct __sk_buff *skb, const union hg_address *rem
 	const __u64 target = key_of_target(remote, &local, bpf_ntohs(port), family);
 
 	note(NOTE_CLOSED, target, 0);
-	return count_groups(NOTE_TARGETS, remote->halves[0], remote->halves[1], group_of(target));
+	count_targets(remote, 0, group_of(target));
+	return count_targets(remote, 1, group_of(target));
 }
 
 /* Takes any outgoing packet. @offset is that of the IP header. */

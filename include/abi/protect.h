@@ -7,7 +7,7 @@
 
 #include "abi/address.h"
 
-#define HG_PROTECT_VERSION 7
+#define HG_PROTECT_VERSION 8
 
 #define HG_DEFAULT_FLOOR_PER_S 5000
 #define HG_MIN_FLOOR_PER_S 10
@@ -35,6 +35,10 @@ enum hg_budget_id {
 	HG_BUDGET_IDLE_UDP,
 	HG_BUDGET_IDLE_PROTOCOLS,
 
+	/* So do the used ports of a range, such as those of RTP or passive FTP. */
+	HG_BUDGET_RANGES_TCP,
+	HG_BUDGET_RANGES_UDP,
+
 	HG_BUDGET_STRAYS,	 /* TCP segments of no connection */
 	HG_BUDGET_ORPHANS,	 /* later fragments of no datagram */
 	HG_BUDGET_SECOND_CHANCE, /* repeats that look like junk, but may be a real client's */
@@ -54,6 +58,15 @@ struct hg_budget {
 	__u16 answered_at; /* when it last answered anybody */
 	__u16 counted_s;   /* the second that @repeats is of */
 	__u16 repeats;	   /* of packets that came again, while it was not known to be open */
+};
+
+#define HG_BLOCK_PORTS 1024
+#define HG_BLOCK_GROUPS 31 /* This is odd, since RTP uses only even ports. */
+
+/* Tells whether so many neighbouring ports are in use that they are a range. */
+struct hg_port_block {
+	__u16 range_at; /* when they last were */
+	__u16 group_used_at[HG_BLOCK_GROUPS];
 };
 
 enum hg_tally {
@@ -113,6 +126,7 @@ struct hg_protect {
 	__u64 own_addresses[HG_OWN_ADDRESS_SLOTS];
 	struct hg_reserve reserves[HG_SHAPES];
 	__u32 trails[HG_TRAILS]; /* see bpf/protect/strays.h */
+	struct hg_port_block port_blocks[HG_BUDGET_PROTOCOL / HG_BLOCK_PORTS];
 	struct hg_budget budgets[HG_BUDGETS];
 };
 

@@ -3,12 +3,14 @@
 
 import pytest
 
-from harness.packets import ACK, SOURCE, SYN, icmp, quic, tcp, udp
+from harness.packets import ACK, SOURCE, SYN, icmp, ip, quic, tcp, udp
 from harness.protected import (FLOOD_PER_S, FLOODS, FLOOR, GENEVE, RTT_S, RULES, TIMESTAMPS, VXLAN,
                                Capture, reflector, rtp)
 from model.floods import dns_query
 
 both_versions = pytest.mark.parametrize("version", [4, 6])
+
+GRE = 47
 
 
 def flooded(name, seconds, version=4):
@@ -262,3 +264,33 @@ def test_a_vpn_client_counts_as_served_for_an_hour_after_a_long_conversation(rep
     capture.stream("flood", lambda c: udp(c.stranger(), 51820), FLOOD_PER_S, 12000, 12001)
     capture.add(12000.505, "vpn", udp(SOURCE[4], 51820, source_port=40001))
     assert not capture.run(replay).refused["vpn"] and is_shed(capture, 1)
+
+
+@both_versions
+@pytest.mark.parametrize("flood, make", [
+    ("icmp", icmp), ("dns", lambda source: udp(source, 53)),
+    ("any-protocol", lambda source: ip(source, GRE, bytes(20)))], ids=["ping", "dns", "gre"])
+def test_a_monitor_that_asks_every_ten_seconds_loses_only_its_first_probe(replay, flood, make,
+                                                                          version):
+    capture = Capture(version)
+    capture.ask(0, None, capture.stranger())
+    for start_s in (0, 10, 20):
+        capture.stream("flood", FLOODS[flood], FLOOD_PER_S, start_s, start_s + 1.5)
+    for number in range(20):
+        probe = make(capture.stranger())
+        for at_s, label in ((1, "first"), (11, "later"), (21, "later")):
+            capture.add(at_s + number / 50, label, probe)
+    assert capture.run(replay).refused["first"] and not capture.refused["later"]
+
+
+def test_a_crowd_with_fast_open_spends_nothing(replay):
+    capture = Capture()
+    for number in range(20 * FLOOR * 3):
+        at_s, source, port = number / (20 * FLOOR), capture.stranger(), capture.port()
+        answer = {"source_port": 443, "to": source, "acknowledged": 5}
+        capture.add(at_s, "crowd", tcp(source, source_port=port, payload=b"GET"))
+        capture.add(at_s, None, tcp(capture.edge, port, SYN | ACK, sequence=700, **answer),
+                    tcp(capture.edge, port, ACK, sequence=701, payload=b"200", **answer))
+        capture.add(at_s + RTT_S, "crowd",
+                    tcp(source, 443, ACK, source_port=port, sequence=5, acknowledged=704))
+    assert not capture.run(replay).refused

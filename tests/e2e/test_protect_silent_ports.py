@@ -39,6 +39,52 @@ def test_one_source_is_shed_at_a_closed_port_and_named_at_an_open_one(headgate, 
     wait_until(lambda: "suggest --live" in headgate.cli("status").stdout, "the pointer")
 
 
+def test_mirrored_traffic_needs_no_socket(headgate, link):
+    headgate.start(RULES)
+    wait_for_a_closed_port(link)
+    mirrored = [udp(SOURCE[4], 4789, source_port=port, payload=VXLAN) for port in range(2000, 4000)]
+    assert link.deliver(mirrored) == mirrored
+
+
+def nft(rule, hook="filter hook prerouting", family="ip"):
+    return [["nft", f"table {family} t {{ chain c {{ type {hook} priority 0; {rule}; }}; }}"]]
+
+
+def iptables(table, target):
+    return [["iptables-nft", "-t", table, *"-A PREROUTING -p udp --dport 514 -j".split(),
+             *target.split()]]
+
+
+DIVERSIONS = {
+    "redirect": lambda _: nft("udp dport 514 redirect to :5514", "nat hook prerouting"),
+    "dnat": lambda _: nft("udp dport 514 dnat to :5514", "nat hook prerouting"),
+    "rewrite": lambda _: nft("udp dport 514 udp dport set 5514"),
+    "iptables": lambda _: iptables("nat", "REDIRECT --to-ports 5514"),
+    "tc": lambda name: [
+        f"tc qdisc replace dev {name} clsact".split(),
+        f"tc filter add dev {name} ingress protocol ip u32 match ip dport 514 0xffff action mirred "
+        "ingress redirect dev lo".split()],
+}
+
+
+@pytest.mark.parametrize("diversion", DIVERSIONS)
+def test_a_port_without_a_socket_is_open_once_the_host_diverts_packets(headgate, link, diversion):
+    headgate.start(RULES)
+    wait_for_a_closed_port(link)
+    for command in DIVERSIONS[diversion](link.name):
+        link.edge.run(*command)
+    same = [udp(SOURCE[4], 514)] * 2000
+    wait_until(lambda: link.deliver(same) == same, "the port to open")
+
+
+def test_a_firewall_that_only_filters_hides_no_closed_port(headgate, link):
+    for command in nft("udp dport 53 notrack; udp dport 1000-2000 drop") + iptables("raw", "DROP"):
+        link.edge.run(*command)
+    headgate.start(RULES)
+    wait_for_a_closed_port(link)
+    assert len(link.deliver([udp(SOURCE[4], 514)] * 2000)) < 1000
+
+
 def test_a_stream_passes_whole_as_soon_as_its_receiver_starts(headgate, link):
     headgate.start(RULES)
     source = link.client_address[4]
@@ -148,6 +194,18 @@ def test_a_port_opens_although_its_sender_goes_on_drawing_errors_elsewhere(repla
     capture.run(replay)
     assert capture.passed("flood") <= 11 * FLOOR + 0.03 * capture.sent["flood"]
     assert not capture.refused["open"]
+
+
+@pytest.mark.parametrize("traceroute_s, start_s", [(0, 18), (12, 0)], ids=["before", "during"])
+def test_a_traceroute_and_a_dead_port_do_not_close_a_senders_working_one(replay, traceroute_s,
+                                                                         start_s):
+    capture, source = Capture(), SOURCE[4]
+    for port in range(33434, 33450):
+        closed_by_errors(capture, udp(source, port), traceroute_s, traceroute_s + 1)
+    closed_by_errors(capture, udp(source, 515), 0, 22)
+    capture.stream("statsd", lambda c: udp(source, 8125, payload=c.rng.randbytes(20)),
+                   5 * FLOOR, start_s, 22)
+    assert not capture.run(replay).refused
 
 
 def test_the_first_container_of_a_host_loses_nothing_with_the_daemon_dead(headgate, link):
