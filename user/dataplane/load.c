@@ -181,7 +181,7 @@ static int load_object(const struct object *object, struct dataplane *dataplane,
 	rc = optional_tables_size(dataplane, object->maps, options->sources) ?:
 		     bpf_object__load(object->bpf);
 	optional_tables_discard(dataplane);
-	if (rc == -ENOMEM || rc == -E2BIG)
+	if (rc == -ENOMEM)
 		return fail(err, -rc,
 			    "the kernel has no room for tables of %u sources (%s); lower `sources`",
 			    options->sources,
