@@ -59,6 +59,7 @@ DIVERSIONS = {
     "redirect": lambda _: nft("udp dport 514 redirect to :5514", "nat hook prerouting"),
     "dnat": lambda _: nft("udp dport 514 dnat to :5514", "nat hook prerouting"),
     "rewrite": lambda _: nft("udp dport 514 udp dport set 5514"),
+    "late-rewrite": lambda _: nft("udp dport 514 udp dport set 5514", "filter hook input"),
     "iptables": lambda _: iptables("nat", "REDIRECT --to-ports 5514"),
     "tc": lambda name: [
         f"tc qdisc replace dev {name} clsact".split(),

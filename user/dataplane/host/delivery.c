@@ -1,33 +1,23 @@
 // SPDX-License-Identifier: MIT
 #include "dataplane/host/delivery.h"
 
-#include <arpa/inet.h>
 #include <bpf/bpf.h>
 #include <errno.h>
-#include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/netfilter/nf_tables_compat.h>
 #include <linux/netfilter/nfnetlink.h>
 #include <linux/pkt_sched.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "dataplane/host/rtnetlink.h"
 #include "dataplane/host/sysctl.h"
 
 /* The headers of Linux 6.1 lack BPF_TCX_INGRESS. */
 #define TCX_INGRESS ((enum bpf_attach_type)46)
 
-/* The ingress hook of the netdev family has the same number as prerouting. */
-static int on_chain(const struct nlmsghdr *message, void *found)
-{
-	const struct nlattr *hook = nested(
-		attribute(message, sizeof(struct nfgenmsg), NFTA_CHAIN_HOOK), NFTA_HOOK_HOOKNUM);
-
-	if (hook &&
-	    (ntohl(number(hook)) == NF_INET_PRE_ROUTING || ntohl(number(hook)) == NF_INET_INGRESS))
-		*(bool *)found = true;
-	return MNL_CB_OK;
-}
+/* The pause after a reading of the rules of nftables is this many times as long. */
+#define RULES_PAUSE_FACTOR 100
 
 static bool is_among(const char *name, const char *const *names)
 {
@@ -79,12 +69,13 @@ static int ask_nftables(uint16_t request, mnl_cb_t on_message, void *data)
 				 sizeof(struct nfgenmsg), on_message, data, &ignored);
 }
 
-/* The rules are read only after a change, since there may be thousands. */
+/* The rules are read only after a change, since there may be thousands. Unread ones may divert. */
 static bool nftables_may_divert(void)
 {
 	static uint32_t harmless_generation;
+	static uint64_t due_ns;
 	static bool is_absent;
-	bool has_early_chain = false, has_diverting_rule = false;
+	bool has_diverting_rule = false;
 	uint32_t generation = 0;
 	int rc = is_absent ? 0 : ask_nftables(NFT_MSG_GETGEN, on_generation, &generation);
 
@@ -92,9 +83,14 @@ static bool nftables_may_divert(void)
 	is_absent |= rc == -EINVAL || rc == -EPROTONOSUPPORT;
 	if (is_absent || (!rc && generation == harmless_generation))
 		return false;
-	rc = rc ?: ask_nftables(NFT_MSG_GETCHAIN, on_chain, &has_early_chain);
-	if (!rc && has_early_chain)
-		rc = ask_nftables(NFT_MSG_GETRULE, on_rule, &has_diverting_rule);
+	if (rc || monotonic_ns() < due_ns)
+		return true;
+
+	const uint64_t start_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+
+	rc = ask_nftables(NFT_MSG_GETRULE, on_rule, &has_diverting_rule);
+	due_ns = monotonic_ns() +
+		 (clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns) * RULES_PAUSE_FACTOR;
 	if (rc || has_diverting_rule)
 		return true;
 	harmless_generation = generation;
