@@ -6,15 +6,19 @@
 #include "connection/tables.h"
 #include "match/ports.h"
 
-#define SERVICE_LASTS (24 * 3600 * 1000000000ULL >> HG_SERVICE_TIME_SHIFT)
-
 /* A completed handshake gives back this many tokens, so a budget grows if over half are real. */
 #define REFUNDED_TOKENS 2
 
 #define SECOND_CHANCES_PER_FLOOR 4 /* It is this part of a floor. */
 
-/* It takes 24 ports in a row, or about 45 scattered ones, to use so many of a block's groups. */
+/* The ports of a block fall into this many groups. It is odd, since RTP uses only even ports. */
+#define BLOCK_GROUPS 31
+
+/* It takes 24 ports in a row, or about 45 scattered ones, to use so many groups. */
 #define GROUPS_OF_A_RANGE 24
+
+/* A flood over a range passes until it has spent these at each port, so they are few. */
+#define MOST_EARNED_TOKENS 16
 
 #define ICMP_TIME_EXCEEDED 11
 
@@ -83,71 +87,52 @@ HG_INLINE __u64 *second_chances_of(struct hg_protect *state, __u32 budget_id,
 					     HG_SECOND_CHANCE_SLOTS];
 }
 
-HG_INLINE __u16 service_time(__u64 now_ns)
-{
-	return now_ns >> HG_SERVICE_TIME_SHIFT | 1;
-}
-
-HG_INLINE bool is_recent(__u16 time, __u64 now_ns)
-{
-	return time && (__u16)(service_time(now_ns) + 2 - time) <= SERVICE_LASTS;
-}
-
 /* A busy service would otherwise take the cache line from the other CPUs each time. */
 HG_INLINE void mark(__u16 *time, __u64 now_ns)
 {
-	if (READ_ONCE(*time) != service_time(now_ns))
-		WRITE_ONCE(*time, service_time(now_ns));
-}
-
-/* Returns NULL for a well-known port, and for a protocol without ports. */
-HG_INLINE struct hg_port_block *block_of(struct hg_protect *state, __u32 service)
-{
-	if (service >= HG_BUDGET_PROTOCOL || (__u16)service < WELL_KNOWN_PORTS)
-		return NULL;
-	return &state->port_blocks[bounded(service / HG_BLOCK_PORTS,
-					   HG_BUDGET_PROTOCOL / HG_BLOCK_PORTS)];
+	if (READ_ONCE(*time) != hg_service_time(now_ns))
+		WRITE_ONCE(*time, hg_service_time(now_ns));
 }
 
 VERIFIED_ALONE int add_to_block(__u32 service, __u64 now_ns)
 {
 	struct hg_protect *state = protect_state();
-	struct hg_port_block *block = state ? block_of(state, service) : NULL;
-	__u32 groups = 0;
 
-	if (!block)
+	if (!state || !hg_may_be_in_a_range(service))
 		return 0;
-	mark(&block->group_used_at[bounded(service % HG_BLOCK_GROUPS, HG_BLOCK_GROUPS)], now_ns);
-	for (int i = 0; i < HG_BLOCK_GROUPS; i++)
-		groups += is_recent(block->group_used_at[i], now_ns);
-	if (groups >= GROUPS_OF_A_RANGE)
+
+	struct hg_port_block *block = &state->port_blocks[hg_block_of(service)];
+
+	if (!hg_is_recent(block->groups_since, now_ns)) {
+		mark(&block->groups_since, now_ns);
+		block->groups = 0;
+	}
+	block->groups |= 1U << service % BLOCK_GROUPS;
+	if (__builtin_popcount(block->groups) >= GROUPS_OF_A_RANGE)
 		mark(&block->range_at, now_ns);
 	return 0;
 }
 
 HG_INLINE void mark_used(struct hg_budget *budget, __u32 service, __u64 now_ns)
 {
-	if (likely(READ_ONCE(budget->used_at) == service_time(now_ns)))
+	if (likely(READ_ONCE(budget->used_at) == hg_service_time(now_ns)))
 		return;
-	WRITE_ONCE(budget->used_at, service_time(now_ns));
+	WRITE_ONCE(budget->used_at, hg_service_time(now_ns));
 	add_to_block(service, now_ns);
 }
 
-#define NO_SHARED_BUDGET 0
-
-/* Returns the budget on which @budget_id draws besides its own. */
 HG_INLINE __u32 shared_budget_of(struct hg_protect *state, __u32 budget_id, __u64 now_ns)
 {
-	if (budget_id >= HG_BUDGET_IDLE_TCP)
-		return NO_SHARED_BUDGET;
-	if (!is_recent(budget_at(state, budget_id)->used_at, now_ns))
-		return hg_idle_budget_of(budget_id);
+	return hg_shared_budget_of(state, budget_at(state, budget_id), budget_id, now_ns);
+}
 
-	const struct hg_port_block *block = block_of(state, budget_id);
+/* Call this once for each client that has shown that it is real. */
+HG_INLINE void earn_tokens(struct hg_budget *budget)
+{
+	const __u32 tokens = READ_ONCE(budget->earned_tokens) + REFUNDED_TOKENS;
 
-	return block && is_recent(block->range_at, now_ns) ?
-		       HG_BUDGET_RANGES_TCP + budget_id / HG_BUDGET_UDP :
-		       NO_SHARED_BUDGET;
+	if (tokens <= MOST_EARNED_TOKENS)
+		WRITE_ONCE(budget->earned_tokens, tokens);
 }
 
 /* The egress program calls this for a SYN-ACK, and for a reply over UDP. */
@@ -195,11 +180,12 @@ VERIFIED_ALONE int credit_service(const struct hg_headers *headers, __u64 flow)
 		const __u32 shared_id = shared_budget_of(state, service, now_ns);
 
 		refund(budget, REFUNDED_TOKENS, now_ns);
-		if (shared_id != NO_SHARED_BUDGET)
+		earn_tokens(budget);
+		if (shared_id != HG_NO_SHARED_BUDGET)
 			refund(budget_at(state, shared_id), REFUNDED_TOKENS, now_ns);
 	}
 	/* The local port of this side's own connection is no service. */
-	if (is_recent(budget->answered_at, now_ns))
+	if (hg_is_recent(budget->answered_at, now_ns))
 		mark_used(budget, service, now_ns);
 	return 0;
 }

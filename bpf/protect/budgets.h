@@ -67,6 +67,17 @@ HG_INLINE __u64 shared_cost_of(struct hg_protect *state, __u32 shared_id, __u64 
 									 cost_ns / SHARED_FLOORS;
 }
 
+/* With these, a port of a range takes new clients while its neighbours are flooded. */
+HG_INLINE bool take_earned_token(struct hg_budget *budget, __u64 now_ns)
+{
+	const __u32 tokens = READ_ONCE(budget->earned_tokens);
+
+	if (likely(!tokens) || !hg_is_recent(budget->used_at, now_ns))
+		return false;
+	WRITE_ONCE(budget->earned_tokens, tokens - 1);
+	return true;
+}
+
 /* A packet costs @cost_ns, which is one second over the floor. */
 HG_INLINE enum charged charge_budget(struct hg_protect *state, __u32 budget_id, __u64 cost_ns,
 				     __u64 now_ns)
@@ -80,13 +91,15 @@ HG_INLINE enum charged charge_budget(struct hg_protect *state, __u32 budget_id, 
 
 	const __u32 shared_id = shared_budget_of(state, budget_id, now_ns);
 
-	if (shared_id != NO_SHARED_BUDGET) {
+	if (shared_id != HG_NO_SHARED_BUDGET) {
 		__u64 *shared_full_ns = &budget_at(state, shared_id)->full_ns;
 		const __u64 shared_cost_ns = shared_cost_of(state, shared_id, cost_ns, now_ns);
 		const __u64 shared_owed_ns = debt_ns(shared_full_ns, now_ns);
 
 		if (shared_owed_ns + shared_cost_ns > SHARED_BURST_NS)
-			return refuse_at(state, shared_id, now_ns);
+			return take_earned_token(budget, now_ns) ?
+				       CHARGED :
+				       refuse_at(state, shared_id, now_ns);
 		pace_spend_ns(shared_full_ns, now_ns, shared_cost_ns);
 		owed_ns = hg_max(owed_ns, shared_owed_ns * SHARED_FLOORS);
 	}
@@ -109,7 +122,7 @@ VERIFIED_ALONE int charge_later_fragment(__u32 service, __u64 cost_ns)
 	if (debt_ns(&budget->full_ns, now_ns) > PACE_BURST_NS + OVERDRAFT_NS)
 		return 0;
 	pace_spend_ns(&budget->full_ns, now_ns, cost_ns);
-	if (shared_id != NO_SHARED_BUDGET &&
+	if (shared_id != HG_NO_SHARED_BUDGET &&
 	    debt_ns(shared_full_ns, now_ns) <= SHARED_BURST_NS + OVERDRAFT_NS)
 		pace_spend_ns(shared_full_ns, now_ns,
 			      shared_cost_of(state, shared_id, cost_ns, now_ns));

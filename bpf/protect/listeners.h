@@ -140,14 +140,14 @@ HG_INLINE bool finds_a_service(struct xdp_md *ctx, struct hg_protect *state,
 
 	const struct hg_headers *headers = &packet->headers;
 	struct hg_budget *budget = budget_at(state, budget_id_of(headers));
-	const bool answers = is_recent(budget->answered_at, now_ns);
+	const bool answers = hg_is_recent(budget->answered_at, now_ns);
 
 	if (headers->protocol == IPPROTO_TCP)
 		return answers || is_blind_at(headers);
 	if (is_reflected(ctx, packet, answers, now_ns))
 		return false;
 
-	const enum listener listener = answers || is_recent(budget->used_at, now_ns) ?
+	const enum listener listener = answers || hg_is_recent(budget->used_at, now_ns) ?
 					       A_LISTENER :
 					       find_silent_listener(ctx, packet, now_ns);
 

@@ -44,7 +44,7 @@ VERIFIED_ALONE int admits_time_request(struct xdp_md *ctx, const struct hg_heade
 	const __u64 now_ns = coarse_time_ns();
 
 	if (!state || !headers || payload_bytes(headers) != NTP_BYTES ||
-	    !is_recent(state->budgets[HG_BUDGET_UDP + NTP_PORT].answered_at, now_ns))
+	    !hg_is_recent(state->budgets[HG_BUDGET_UDP + NTP_PORT].answered_at, now_ns))
 		return false;
 
 	const __u8 *start = header_at(ctx, payload_offset(headers), 2);
@@ -61,21 +61,44 @@ VERIFIED_ALONE int admits_time_request(struct xdp_md *ctx, const struct hg_heade
 }
 
 /*
- * Only the first datagram of a flow is charged, however fast the others follow. Any later one must
- * do too, since a monitor repeats slowly and a one-way sender never retries.
+ * A one-way sender never retries, and a monitor repeats slowly. But so does a forger who keeps to
+ * one network, so at a service that answers, late returns share a floor.
  */
+VERIFIED_ALONE int admits_late_return(__u32 service, __u64 now_ns)
+{
+	struct hg_protect *state = protect_state();
+
+	if (!state || (service < HG_BUDGET_PROTOCOL &&
+		       !hg_is_recent(budget_at(state, service)->answered_at, now_ns)))
+		return true;
+
+	__u64 *full_ns = &state->budgets[HG_BUDGET_LATE_RETURNS].full_ns;
+	const __u32 floor_per_s = policy_at(policies.active)->floor_per_s;
+
+	if (!pace_has_room(full_ns, now_ns, floor_per_s))
+		return false;
+	pace_spend(full_ns, now_ns, floor_per_s);
+	return true;
+}
+
+/* Only the first datagram of a flow is charged, however fast the others follow. */
 HG_INLINE bool is_known_by(enum sighting sighting, const struct hg_headers *headers)
 {
-	return sighting > (headers->protocol == IPPROTO_TCP ? SIGHTING_EARLY : SIGHTING_FIRST);
+	return sighting > (headers->protocol == IPPROTO_TCP ? SIGHTING_EARLY : SIGHTING_LATE);
 }
 
 /* A crowd may be refused at either of its budgets, so each must learn that it retries. */
 VERIFIED_ALONE int count_retry(__u32 service, __u64 now_ns)
 {
 	struct hg_protect *state = protect_state();
-	const __u32 shared_id = state ? shared_budget_of(state, service, now_ns) : NO_SHARED_BUDGET;
 
-	if (shared_id != NO_SHARED_BUDGET)
+	if (!state)
+		return 0;
+
+	const __u32 shared_id = shared_budget_of(state, service, now_ns);
+
+	earn_tokens(budget_at(state, service));
+	if (shared_id != HG_NO_SHARED_BUDGET)
 		count_at(shared_id, HG_TALLY_RETRIED, now_ns);
 	return count_at(service, HG_TALLY_RETRIED, now_ns);
 }
@@ -124,7 +147,9 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct hg_protect *state, stru
 	const enum sighting sighting = packet->cache.sighting;
 	const __u32 service = budget_id_of(headers);
 	const __u64 now_ns = coarse_time_ns();
-	const bool is_known = is_known_by(sighting, headers) || is_returning(packet);
+	const bool is_known =
+		is_known_by(sighting, headers) || is_returning(packet) ||
+		(unlikely(sighting == SIGHTING_LATE) && admits_late_return(service, now_ns));
 
 	if ((is_known && finds_a_service(ctx, state, packet, now_ns)) ||
 	    (unlikely(service == HG_BUDGET_UDP + NTP_PORT) &&
@@ -163,7 +188,7 @@ HG_INLINE bool may_answer_an_unseen_request(struct hg_protect *state,
 					    const struct hg_headers *headers)
 {
 	return is_blind_at(headers) && headers->port >= WELL_KNOWN_PORTS &&
-	       !is_recent(budget_at(state, budget_id_of(headers))->used_at, coarse_time_ns());
+	       !hg_is_recent(budget_at(state, budget_id_of(headers))->used_at, coarse_time_ns());
 }
 
 /* A conversation ends after two silent minutes, but its client was served until then. */

@@ -166,7 +166,7 @@ HG_INLINE bool is_retried(struct hg_protect *state, struct packet *packet, enum 
 	const bool is_worth_asking =
 		payload_bytes(headers) ||
 		((headers->tcp_flags & TCP_SYN) &&
-		 is_recent(state->budgets[HG_BUDGET_STRAYS].used_at, coarse_time_ns()));
+		 hg_is_recent(state->budgets[HG_BUDGET_STRAYS].used_at, coarse_time_ns()));
 
 	if (!(is_worth_asking && is_seen(sighting_of(packet))) && step == STEP_UNRELATED)
 		return false;

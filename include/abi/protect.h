@@ -44,6 +44,7 @@ enum hg_budget_id {
 	HG_BUDGET_SECOND_CHANCE, /* repeats that look like junk, but may be a real client's */
 	HG_BUDGET_SECOND_SYN,	 /* the same for SYNs, which reflectors thus cannot use up */
 	HG_BUDGET_TIME_REQUESTS, /* of NTP */
+	HG_BUDGET_LATE_RETURNS,	 /* packets that came again too late to be retries */
 	HG_BUDGETS,
 };
 
@@ -51,22 +52,24 @@ enum hg_budget_id {
 
 /* The two ages are in units of 69 s, and wrap after 52 days. Each time is 0 for never. */
 #define HG_SERVICE_TIME_SHIFT 36
+#define HG_SERVICE_LASTS (24 * 3600 * 1000000000ULL >> HG_SERVICE_TIME_SHIFT)
 
 struct hg_budget {
-	__u64 full_ns;	   /* when it is full again */
-	__u16 used_at;	   /* when a real client last used the service */
-	__u16 answered_at; /* when it last answered anybody */
-	__u16 counted_s;   /* the second that @repeats is of */
-	__u16 repeats;	   /* of packets that came again, while it was not known to be open */
+	__u64 full_ns;	    /* when it is full again */
+	__u16 used_at;	    /* when a real client last used the service */
+	__u16 answered_at;  /* when it last answered anybody */
+	__u16 counted_s;    /* the second that @repeats is of */
+	__u8 repeats;	    /* of packets that came again, while it was not known to be open */
+	__u8 earned_tokens; /* from real clients, for when a flood empties the budget of ranges */
 };
 
 #define HG_BLOCK_PORTS 1024
-#define HG_BLOCK_GROUPS 31 /* This is odd, since RTP uses only even ports. */
 
 /* Tells whether so many neighbouring ports are in use that they are a range. */
 struct hg_port_block {
 	__u16 range_at; /* when they last were */
-	__u16 group_used_at[HG_BLOCK_GROUPS];
+	__u16 groups_since;
+	__u32 groups; /* has a bit for each group of ports that has been used since then */
 };
 
 enum hg_tally {
@@ -132,9 +135,41 @@ struct hg_protect {
 
 _Static_assert(sizeof(struct hg_watch) == 64 && sizeof(struct hg_budget) == 16, "pinned layout");
 
-HG_INLINE __u32 hg_idle_budget_of(__u32 service)
+HG_INLINE __u16 hg_service_time(__u64 now_ns)
 {
-	return HG_BUDGET_IDLE_TCP + service / HG_BUDGET_UDP;
+	return now_ns >> HG_SERVICE_TIME_SHIFT | 1;
+}
+
+HG_INLINE bool hg_is_recent(__u16 time, __u64 now_ns)
+{
+	return time && (__u16)(hg_service_time(now_ns) + 2 - time) <= HG_SERVICE_LASTS;
+}
+
+/* The first block has the well-known ports, which are never a range. */
+HG_INLINE bool hg_may_be_in_a_range(__u32 service)
+{
+	return service < HG_BUDGET_PROTOCOL && (__u16)service >= HG_BLOCK_PORTS;
+}
+
+HG_INLINE __u32 hg_block_of(__u32 service)
+{
+	return service % HG_BUDGET_PROTOCOL / HG_BLOCK_PORTS;
+}
+
+#define HG_NO_SHARED_BUDGET 0
+
+/* Returns the budget on which @budget draws besides its own. */
+HG_INLINE __u32 hg_shared_budget_of(const struct hg_protect *state, const struct hg_budget *budget,
+				    __u32 budget_id, __u64 now_ns)
+{
+	if (budget_id >= HG_BUDGET_IDLE_TCP)
+		return HG_NO_SHARED_BUDGET;
+	if (!hg_is_recent(budget->used_at, now_ns))
+		return HG_BUDGET_IDLE_TCP + budget_id / HG_BUDGET_UDP;
+	if (hg_may_be_in_a_range(budget_id) &&
+	    hg_is_recent(state->port_blocks[hg_block_of(budget_id)].range_at, now_ns))
+		return HG_BUDGET_RANGES_TCP + budget_id / HG_BUDGET_UDP;
+	return HG_NO_SHARED_BUDGET;
 }
 
 /* With this prime, a port's TCP and UDP share neither a watch nor a CPU's tally. */

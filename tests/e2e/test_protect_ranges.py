@@ -4,7 +4,8 @@
 import pytest
 
 from harness.packets import SOURCE, tcp, udp
-from harness.protected import FLOOD_PER_S, FLOODS, FLOOR, Capture, rtp
+from harness.process import wait_until
+from harness.protected import FLOOD_PER_S, FLOODS, FLOOR, RULES, Capture, rtp
 
 CROWD_PER_S = 20 * FLOOR
 RANGES = {"even": range(10000, 12000, 2), "sparse": range(10000, 20000, 10),
@@ -14,15 +15,19 @@ START_S = 100
 both_protocols = pytest.mark.parametrize("make", [tcp, udp])
 
 
+def visit(capture, make, at_s, label, port):
+    source = capture.stranger()
+    if make is tcp:
+        capture.connect(at_s, label, source, port)
+    else:
+        for later_s in (0, 0.25):
+            capture.ask(at_s + later_s, label, source, port)
+
+
 def in_use(make, ports):
     capture = Capture()
     for number, port in enumerate(ports):
-        source = capture.stranger()
-        if make is tcp:
-            capture.connect(number / 20, None, source, port)
-        else:
-            for at_s in (0, 0.5):
-                capture.ask(number / 20 + at_s, None, source, port)
+        visit(capture, make, number / 20, None, port)
     return capture
 
 
@@ -37,7 +42,9 @@ def test_a_flood_over_a_range_gets_one_floor(replay, make, name):
                    50, START_S + 1, START_S + 5)
     capture.stream("others", lambda c: [tcp(c.stranger(), 8443), make(c.stranger(), 5060)], 10,
                    START_S + 1, START_S + 5)
-    assert capture.run(replay).passed("flood") <= 5 * (FLOOR + 0.03 * FLOOD_PER_S)
+    earned = 2 * len(RANGES[name])
+    assert capture.run(replay).passed("flood") <= 5 * (FLOOR + 0.03 * FLOOD_PER_S) + earned
+    assert sum(at_s >= START_S + 4 for at_s in capture.refused["flood"]) >= 0.94 * FLOOD_PER_S
     assert len(capture.refused["call"]) <= 1 and not capture.refused["others"]
 
 
@@ -49,6 +56,39 @@ def test_a_flood_elsewhere_costs_a_range_nothing(replay, flood):
     capture.stream("real", lambda c: tcp(c.stranger(), c.rng.choice(RANGES["short"][1:])), FLOOR,
                    START_S, START_S + 3)
     assert capture.run(replay).refused["flood"] and not capture.refused["real"]
+
+
+@both_protocols
+@pytest.mark.parametrize("used, flooded, port", [
+    (range(50000, 52000, 10), range(51200, 51800, 10), 51820),
+    ([*RANGES["short"], *range(10000, 10400, 2)], range(10000, 10400, 2), 27015),
+    (RANGES["short"], RANGES["short"][:8], 27044)], ids=["within", "another-range", "neighbours"])
+def test_a_flood_over_a_range_costs_a_port_that_it_misses_nothing(replay, make, used, flooded,
+                                                                  port):
+    capture = in_use(make, [*used, port])
+    capture.stream("flood", lambda c: make(c.stranger(), c.rng.choice(flooded)), FLOOD_PER_S,
+                   START_S, START_S + 5)
+    for number in range(40):
+        visit(capture, make, START_S + 1 + number / 10, "real", port)
+    assert not capture.run(replay).refused["real"]
+    assert capture.passed("flood") < 0.2 * capture.sent["flood"]
+
+
+def test_a_port_saves_few_of_the_tokens_that_its_clients_earn(replay):
+    capture = in_use(tcp, list(RANGES["short"]) * 60)
+    capture.stream("flood", lambda c: tcp(c.stranger(), c.rng.choice(RANGES["short"])),
+                   FLOOD_PER_S, START_S, START_S + 5)
+    assert capture.run(replay).passed("flood") <= 10 * FLOOR + 16 * len(RANGES["short"])
+
+
+@pytest.mark.timed
+def test_status_sums_what_passes_at_a_range(headgate, link):
+    headgate.start(RULES)
+    for port in RANGES["short"]:
+        link.edge.udp_server(port)
+    link.play([udp(SOURCE[4], port) for port in RANGES["short"]], FLOOD_PER_S)
+    wait_until(lambda: [each["service"] for each in headgate.json("status")["protect"]["services"]]
+               == ["udp/ranges"], "one line for the range")
 
 
 @both_protocols

@@ -24,7 +24,7 @@ static struct text budget_name(uint32_t id)
 {
 	static const char *const shared[] = { "tcp/other",   "udp/other", "ip/other",  "tcp/ranges",
 					      "udp/ranges",  "tcp/stray", "fragments", "retries",
-					      "tcp/retries", "ntp" };
+					      "tcp/retries", "ntp",	  "late" };
 
 	if (id >= HG_BUDGET_IDLE_TCP)
 		return text_format("%s", shared[MIN(id, HG_BUDGETS - 1) - HG_BUDGET_IDLE_TCP]);
@@ -83,6 +83,12 @@ static uint64_t add_service(struct watched_services *services, const struct hg_w
 	return 0;
 }
 
+static uint32_t summed_under(const struct hg_protect *state, uint32_t service)
+{
+	return hg_shared_budget_of(state, &state->budgets[service], service, monotonic_ns()) ?:
+		       HG_BUDGET_IDLE_TCP + service / HG_BUDGET_UDP;
+}
+
 /* What passes thinly at many ports is summed, so that `udp/other` can be busy. */
 static void add_services(struct watched_services *services, const struct hg_protect *state,
 			 const struct hg_policy *policy)
@@ -96,7 +102,7 @@ static void add_services(struct watched_services *services, const struct hg_prot
 			add_service(services, &watch, HG_BUDGET_IDLE_TCP + i, others_per_s[i],
 				    policy);
 		else if (watch.budget_id < HG_BUDGET_IDLE_TCP)
-			others_per_s[hg_watch_index(hg_idle_budget_of(watch.budget_id))] +=
+			others_per_s[hg_watch_index(summed_under(state, watch.budget_id))] +=
 				add_service(services, &watch, watch.budget_id, 0, policy);
 	}
 }
