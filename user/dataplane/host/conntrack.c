@@ -13,6 +13,7 @@
 #include <linux/netfilter_ipv4.h>
 
 #include "base/memory.h"
+#include "dataplane/host/rtnetlink.h"
 #include "dataplane/host/sysctl.h"
 
 DEFINE_CLEANUP(struct mnl_socket *, mnl_socket_close)
@@ -71,28 +72,10 @@ static void put_request(struct nlmsghdr *request, const struct family *family,
 	mnl_attr_nest_end(request, tuple);
 }
 
-/* @nest may be NULL. */
-static const struct nlattr *find_nested(const struct nlattr *nest, uint16_t type)
+static const struct nlattr *part_of(const struct nlmsghdr *answer, uint16_t type)
 {
-	const struct nlattr *attribute;
-
-	if (!nest)
-		return NULL;
-	mnl_attr_for_each_nested(attribute,
-				 nest) if (mnl_attr_get_type(attribute) == type) return attribute;
-	return NULL;
-}
-
-static const struct nlattr *find_attribute(const struct nlmsghdr *answer, uint16_t type)
-{
-	const struct nlattr *attribute;
-
-	if (answer->nlmsg_type == NLMSG_ERROR)
-		return NULL;
-	mnl_attr_for_each(attribute, answer, sizeof(struct nfgenmsg))
-		if (mnl_attr_get_type(attribute) == type)
-			return attribute;
-	return NULL;
+	return answer->nlmsg_type == NLMSG_ERROR ? NULL :
+						   attribute(answer, sizeof(struct nfgenmsg), type);
 }
 
 struct tuple {
@@ -102,12 +85,12 @@ struct tuple {
 
 static bool read_tuple(const struct nlattr *tuple, const struct family *family, struct tuple *out)
 {
-	const struct nlattr *ports = find_nested(tuple, CTA_TUPLE_PROTO);
-	const struct nlattr *from_port = find_nested(ports, CTA_PROTO_SRC_PORT);
-	const struct nlattr *to_port = find_nested(ports, CTA_PROTO_DST_PORT);
-	const struct nlattr *addresses = find_nested(tuple, CTA_TUPLE_IP);
-	const struct nlattr *from = find_nested(addresses, family->source_attribute);
-	const struct nlattr *to = find_nested(addresses, family->destination_attribute);
+	const struct nlattr *ports = nested(tuple, CTA_TUPLE_PROTO);
+	const struct nlattr *from_port = nested(ports, CTA_PROTO_SRC_PORT);
+	const struct nlattr *to_port = nested(ports, CTA_PROTO_DST_PORT);
+	const struct nlattr *addresses = nested(tuple, CTA_TUPLE_IP);
+	const struct nlattr *from = nested(addresses, family->source_attribute);
+	const struct nlattr *to = nested(addresses, family->destination_attribute);
 
 	if (!from || !to || !from_port || !to_port)
 		return false;
@@ -136,7 +119,7 @@ bool conntrack_find_reply(int fd, struct sockaddr_storage *remote, uint16_t *loc
 	netlink = mnl_socket_open2(NETLINK_NETFILTER, SOCK_CLOEXEC | SOCK_NONBLOCK);
 	if (!netlink || mnl_socket_sendto(netlink, message, message->nlmsg_len) <= 0 ||
 	    mnl_socket_recvfrom(netlink, buffer, sizeof(buffer)) <= 0 ||
-	    !read_tuple(find_attribute(message, CTA_TUPLE_REPLY), family, &reply))
+	    !read_tuple(part_of(message, CTA_TUPLE_REPLY), family, &reply))
 		return false;
 	memcpy((char *)remote + family->address_offset, &reply.source, family->address_size);
 	((struct sockaddr_in *)remote)->sin_port = htons(reply.source_port);
@@ -152,10 +135,9 @@ struct visit {
 /* Conntrack also picks up a stray ACK as a connection, but does not mark that one assured. */
 static bool is_open(const struct nlmsghdr *entry)
 {
-	const struct nlattr *status = find_attribute(entry, CTA_STATUS);
-	const struct nlattr *state =
-		find_nested(find_nested(find_attribute(entry, CTA_PROTOINFO), CTA_PROTOINFO_TCP),
-			    CTA_PROTOINFO_TCP_STATE);
+	const struct nlattr *status = part_of(entry, CTA_STATUS);
+	const struct nlattr *state = nested(
+		nested(part_of(entry, CTA_PROTOINFO), CTA_PROTOINFO_TCP), CTA_PROTOINFO_TCP_STATE);
 	const uint32_t flags = status ? ntohl(mnl_attr_get_u32(status)) : 0;
 
 	return (flags & IPS_ASSURED) && state &&
@@ -171,8 +153,7 @@ static int visit_entry(const struct nlmsghdr *entry, void *argument)
 	struct tuple tuple;
 
 	for (size_t i = 0; i < ARRAY_SIZE(directions) && is_open(entry); i++)
-		if (read_tuple(find_attribute(entry, directions[i]), is_ipv4 ? &ipv4 : &ipv6,
-			       &tuple))
+		if (read_tuple(part_of(entry, directions[i]), is_ipv4 ? &ipv4 : &ipv6, &tuple))
 			visit->visitor(visit->context,
 				       (struct hg_flow){ &tuple.source, &tuple.destination,
 							 tuple.source_port, tuple.port,
