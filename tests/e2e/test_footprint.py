@@ -33,19 +33,24 @@ def map_bytes(map_id):
 
 
 def assert_resident(daemon, anonymous_mib, whole_mib):
-    """Most of the whole is shared libraries, and the kernel's maps."""
-    status = Path(f"/proc/{daemon.pid}/status").read_text()
-    for kind, most_mib in ("RssAnon", anonymous_mib), ("VmRSS", whole_mib):
-        assert int(re.search(kind + r":\s*(\d+) kB", status)[1]) * 1024 <= most_mib * MIB
+    """Most of the whole is shared libraries. The maps are left out, since they count as kernel
+    memory, and kernels differ in how much of them they call resident."""
+    process = Path(f"/proc/{daemon.pid}")
+    anonymous_kib = int(re.search(r"RssAnon:\s*(\d+)", (process / "status").read_text())[1])
+    areas = re.findall(r"^([0-9a-f]+-.*)\n(?:.*\n)*?Rss:\s*(\d+)",
+                       (process / "smaps").read_text(), re.M)
+    whole_kib = sum(int(kib) for area, kib in areas if not area.endswith("bpf-map"))
+    assert anonymous_kib <= anonymous_mib * 1024
+    assert anonymous_kib < whole_kib <= whole_mib * 1024
 
 
 def test_memory(headgate, link):
     daemon = headgate.start()
     headgate.metrics()
-    assert_resident(daemon, 8, 32)
+    assert_resident(daemon, 8, 26)
     link.flood(tcp(SOURCE[4], to="203.0.113.1"), rate=50_000, sources=1000)
     described(headgate)
-    assert_resident(daemon, 24, 48)
+    assert_resident(daemon, 24, 42)
 
     extra = max(os.cpu_count() - 2, 0) * MIB // 4
     program = bpftool("prog", "show", "id", link.xdp()["id"])
