@@ -154,11 +154,9 @@ struct tally {
 	__u32 counts[HG_TALLIES];
 };
 
-#define TALLIES 256
-
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, TALLIES);
+	__uint(max_entries, HG_WATCHES);
 	__type(key, __u32);
 	__type(value, struct tally);
 } tallies SEC(".maps");

@@ -85,11 +85,10 @@ VERIFIED_ALONE int report_tally(const struct tally *tally, __u64 now_ns)
 	return 0;
 }
 
-/* Counts one packet. Of two budgets that share a tally, the first in each period has it. */
+/* Counts one packet. Of two services that share a watch, the first in each period has it. */
 HG_INLINE void add_to_tally(__u32 budget_id, __u32 kind, __u64 now_ns)
 {
-	struct tally *tally =
-		bpf_map_lookup_elem(&tallies, &(__u32){ hg_watch_index(budget_id) % TALLIES });
+	struct tally *tally = bpf_map_lookup_elem(&tallies, &(__u32){ hg_watch_index(budget_id) });
 	const __u32 period = now_ns >> TALLY_PERIOD_SHIFT;
 
 	if (!tally)

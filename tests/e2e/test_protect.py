@@ -115,9 +115,11 @@ def test_clients_that_were_served_in_a_rush_lose_nothing_for_an_hour(replay):
     assert not capture.run(replay).refused["client"]
 
 
-def test_a_flood_of_a_ports_tcp_does_not_hide_a_crowd_at_its_udp(replay):
+@pytest.mark.parametrize("make, port", [(tcp, 53), (udp, 810)], ids=["tcp", "udp"])
+def test_a_flood_on_another_service_does_not_hide_a_crowd(replay, make, port):
+    """The watch of udp/810 is 256 places from that of udp/53."""
     capture = Capture()
-    capture.stream("flood", lambda c: tcp(c.stranger(), 53), 200 * FLOOR, 0, 3)
+    capture.stream("flood", lambda c: make(c.stranger(), port), 200 * FLOOR, 0, 3)
     for number in range(20 * FLOOR * 3):
         at_s, source = number / (20 * FLOOR), capture.stranger()
         capture.ask(at_s, "crowd", source)
@@ -285,7 +287,7 @@ def test_a_router_names_what_it_cannot_tell_from_many_video_streams(headgate, li
     headgate.start(RULES)
     link.play([udp(SOURCE[4], port, to="198.18.0.9") for port in range(5000, 5100)],
               FLOOD_PER_S, seconds=300)
-    wait_until(lambda: services(headgate) == {"udp/other": "busy"}, "the ports to be named")
+    wait_until(lambda: services(headgate) == {"udp/ranges": "busy"}, "the ports to be named")
 
 
 def test_the_built_in_rules_hold_a_forger_within_one_network_to_one_sources_limit(replay):
