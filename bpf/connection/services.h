@@ -135,6 +135,16 @@ HG_INLINE void earn_tokens(struct hg_budget *budget)
 		WRITE_ONCE(budget->earned_tokens, tokens);
 }
 
+/* A plain UDP client has no handshake, but it goes on after the answer, which no forger sees. */
+VERIFIED_ALONE int credit_follow_up(__u32 service)
+{
+	struct hg_protect *state = protect_state();
+
+	if (state)
+		earn_tokens(budget_at(state, service));
+	return 0;
+}
+
 /* The egress program calls this for a SYN-ACK, and for a reply over UDP. */
 VERIFIED_ALONE int note_open_service(__u32 service)
 {

@@ -61,30 +61,12 @@ VERIFIED_ALONE int admits_time_request(struct xdp_md *ctx, const struct hg_heade
 }
 
 /*
- * A one-way sender never retries, and a monitor repeats slowly. But so does a forger who keeps to
- * one network, so at a service that answers, late returns share a floor.
+ * Only the first datagram of a flow is charged, however fast the others follow. Any later one must
+ * do too, since a monitor repeats slowly and a one-way sender never retries.
  */
-VERIFIED_ALONE int admits_late_return(__u32 service, __u64 now_ns)
-{
-	struct hg_protect *state = protect_state();
-
-	if (!state || (service < HG_BUDGET_PROTOCOL &&
-		       !hg_is_recent(budget_at(state, service)->answered_at, now_ns)))
-		return true;
-
-	__u64 *full_ns = &state->budgets[HG_BUDGET_LATE_RETURNS].full_ns;
-	const __u32 floor_per_s = policy_at(policies.active)->floor_per_s;
-
-	if (!pace_has_room(full_ns, now_ns, floor_per_s))
-		return false;
-	pace_spend(full_ns, now_ns, floor_per_s);
-	return true;
-}
-
-/* Only the first datagram of a flow is charged, however fast the others follow. */
 HG_INLINE bool is_known_by(enum sighting sighting, const struct hg_headers *headers)
 {
-	return sighting > (headers->protocol == IPPROTO_TCP ? SIGHTING_EARLY : SIGHTING_LATE);
+	return sighting > (headers->protocol == IPPROTO_TCP ? SIGHTING_EARLY : SIGHTING_FIRST);
 }
 
 /* A crowd may be refused at either of its budgets, so each must learn that it retries. */
@@ -147,17 +129,17 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct hg_protect *state, stru
 	const enum sighting sighting = packet->cache.sighting;
 	const __u32 service = budget_id_of(headers);
 	const __u64 now_ns = coarse_time_ns();
-	const bool is_known =
-		is_known_by(sighting, headers) || is_returning(packet) ||
-		(unlikely(sighting == SIGHTING_LATE) && admits_late_return(service, now_ns));
+	const bool is_known = is_known_by(sighting, headers) || is_returning(packet);
 
 	if ((is_known && finds_a_service(ctx, state, packet, now_ns)) ||
 	    (unlikely(service == HG_BUDGET_UDP + NTP_PORT) &&
 	     admits_time_request(ctx, headers, cost_ns))) {
 		if (sighting == SIGHTING_REPEAT)
 			count_retry(service, now_ns);
+		/* A forger within one network also returns late, and must evict no regular. */
 		if (sighting == SIGHTING_SERVED || sighting == SIGHTING_LATE)
-			remember_served(headers, SERVED_WHILE_CALM);
+			remember_served(headers, sighting == SIGHTING_LATE ? SERVED_WHILE_BUSY :
+									     SERVED_WHILE_CALM);
 		count_at(service, HG_TALLY_PASSED, now_ns);
 		return false;
 	}

@@ -7,7 +7,7 @@
 
 #include "abi/address.h"
 
-#define HG_PROTECT_VERSION 8
+#define HG_PROTECT_VERSION 9
 
 #define HG_DEFAULT_FLOOR_PER_S 5000
 #define HG_MIN_FLOOR_PER_S 10
@@ -44,7 +44,6 @@ enum hg_budget_id {
 	HG_BUDGET_SECOND_CHANCE, /* repeats that look like junk, but may be a real client's */
 	HG_BUDGET_SECOND_SYN,	 /* the same for SYNs, which reflectors thus cannot use up */
 	HG_BUDGET_TIME_REQUESTS, /* of NTP */
-	HG_BUDGET_LATE_RETURNS,	 /* packets that came again too late to be retries */
 	HG_BUDGETS,
 };
 
@@ -172,8 +171,10 @@ HG_INLINE __u32 hg_shared_budget_of(const struct hg_protect *state, const struct
 	return HG_NO_SHARED_BUDGET;
 }
 
-/* With this prime, a port's TCP and UDP share neither a watch nor a CPU's tally. */
+/* With this prime, a port's TCP and UDP never share a watch. */
 #define HG_SERVICE_WATCHES 1013
+
+_Static_assert(HG_SHARED_BUDGETS + HG_SERVICE_WATCHES <= HG_WATCHES, "too few watches");
 
 /* The shared budgets have the first watches to themselves. */
 HG_INLINE __u32 hg_watch_index(__u32 budget_id)

@@ -283,15 +283,16 @@ def test_a_monitor_that_asks_every_ten_seconds_loses_only_its_first_probe(replay
     assert capture.run(replay).refused["first"] and not capture.refused["later"]
 
 
-@pytest.mark.parametrize("make", [lambda source: udp(source, 53), icmp], ids=["dns", "icmp"])
-def test_a_forger_who_repeats_as_slowly_as_a_monitor_is_shed(replay, make):
+def test_a_forger_who_repeats_as_slowly_costs_a_monitor_no_later_probe(replay):
     capture = Capture()
-    capture.ask(0, None, capture.stranger())
-    sources = [capture.stranger() for _ in range(2 * FLOOD_PER_S)]
-    for start_s, label in ((0, None), (10, "flood")):
-        for number, source in enumerate(sources):
-            capture.add(start_s + number / FLOOD_PER_S, label, make(source))
-    assert capture.run(replay).passed("flood") <= 3 * 3 * FLOOR
+    forged = [icmp(capture.stranger()) for _ in range(FLOOD_PER_S)]
+    probes = [icmp(capture.stranger()) for _ in range(20)]
+    for start_s, label in ((0, "first"), (10, "later")):
+        for number, frame in enumerate(forged):
+            capture.add(start_s + number / FLOOD_PER_S, "flood", frame)
+        for number, frame in enumerate(probes):
+            capture.add(start_s + 0.5 + number / 50, label, frame)
+    assert capture.run(replay).refused["first"] and not capture.refused["later"]
 
 
 def test_a_crowd_with_fast_open_spends_nothing(replay):

@@ -74,6 +74,22 @@ def test_a_flood_over_a_range_costs_a_port_that_it_misses_nothing(replay, make, 
     assert capture.passed("flood") < 0.2 * capture.sent["flood"]
 
 
+@pytest.mark.parametrize("sent_at_s", [[number / 200 for number in range(80)], [0, 0.05, 10]],
+                         ids=["fast", "quiet"])
+def test_a_vpn_among_flooded_ports_takes_new_clients_who_never_retry(replay, sent_at_s):
+    used, port = range(51200, 51800, 10), 51820
+    capture = in_use(udp, [*used, port])
+    capture.stream("flood", lambda c: udp(c.stranger(), c.rng.choice(used)), FLOOD_PER_S,
+                   START_S, START_S + 5)
+    for number in range(40):
+        source, source_port = capture.stranger(), capture.port()
+        for later_s in sent_at_s:
+            at_s = START_S + 1 + number / 10 + later_s
+            capture.add(at_s, "real", udp(source, port, source_port=source_port))
+            capture.add(at_s, None, udp(capture.edge, source_port, source_port=port, to=source))
+    assert capture.run(replay).refused["flood"] and not capture.refused["real"]
+
+
 def test_a_port_saves_few_of_the_tokens_that_its_clients_earn(replay):
     capture = in_use(tcp, list(RANGES["short"]) * 60)
     capture.stream("flood", lambda c: tcp(c.stranger(), c.rng.choice(RANGES["short"])),

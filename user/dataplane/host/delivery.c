@@ -69,7 +69,10 @@ static int ask_nftables(uint16_t request, mnl_cb_t on_message, void *data)
 				 sizeof(struct nfgenmsg), on_message, data, &ignored);
 }
 
-/* The rules are read only after a change, since there may be thousands. Unread ones may divert. */
+/*
+ * The rules are read only after a change, since there may be thousands. Until a change has been
+ * read, this assumes that it diverts.
+ */
 static bool nftables_may_divert(void)
 {
 	static uint32_t harmless_generation;

@@ -24,7 +24,7 @@ static struct text budget_name(uint32_t id)
 {
 	static const char *const shared[] = { "tcp/other",   "udp/other", "ip/other",  "tcp/ranges",
 					      "udp/ranges",  "tcp/stray", "fragments", "retries",
-					      "tcp/retries", "ntp",	  "late" };
+					      "tcp/retries", "ntp" };
 
 	if (id >= HG_BUDGET_IDLE_TCP)
 		return text_format("%s", shared[MIN(id, HG_BUDGETS - 1) - HG_BUDGET_IDLE_TCP]);
