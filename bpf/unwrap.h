@@ -21,8 +21,8 @@ HG_INLINE int tunnel_of(const struct packet *packet)
 		if (!hg_is_of_tunnel(outer, policy->tunnels[i]))
 			continue;
 
-		const __u32 class = walk_prefix_table(&outer->source, outer->family, packet->policy,
-						      HG_TABLE_SOURCES);
+		const __u32 class = prefix_class(&outer->source, outer->family, packet->policy,
+						 HG_TABLE_SOURCES);
 
 		if (policy->tunnels_by_source_class[class & (HG_MAX_CLASSES - 1)] >> i & 1)
 			return policy->tunnels[i].type;

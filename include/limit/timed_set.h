@@ -49,9 +49,12 @@ HG_INLINE __u64 hg_timed_get(const volatile struct hg_timed_set *set, __u64 key)
 }
 
 /* Stores @entry in place of its key's, or of another. Returns false if another CPU came first. */
-HG_INLINE bool hg_timed_try_put(volatile struct hg_timed_set *set, __u64 entry)
+VERIFIED_ALONE int hg_timed_try_put(volatile struct hg_timed_set *set, __u64 entry)
 {
 	__u64 replaced = ~0ULL, chosen = 0;
+
+	if (!set)
+		return false;
 
 	HG_UNROLLED
 	for (int way = 0; way < HG_TIMED_WAYS; way++) {
