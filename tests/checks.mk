@@ -123,8 +123,8 @@ sanitized = BUILD=$(BUILD)/$(1) CC=$(CLANG) CFLAGS='-O1 -g $(SANITIZERS) $(2)'
 SANITIZED_TESTS := tests/e2e
 
 # The part that CI has time for.
-test-sanitized-daemon: SANITIZED_TESTS := $(patsubst %,tests/e2e/test_%.py, api bans every_feature \
-	explain fleet_control monitor upgrade)
+test-sanitized-daemon: SANITIZED_TESTS := $(patsubst %,tests/e2e/test_%.py, api every_feature \
+	fleet_control monitor upgrade)
 
 build-sanitized:
 	@$(MAKE) $(call sanitized,asan)

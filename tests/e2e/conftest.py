@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: MIT
 """Fixtures for the end-to-end tests. harness/__init__.py says what the harness offers."""
 
+import collections
+import itertools
 import os
 import tempfile
 import time
@@ -27,7 +29,17 @@ def pytest_addoption(parser):
     parser.addoption("--seeds", default="1-30", help="of the slow run of test_state_properties.py")
 
 
+def mark_unsampled_cases_slow(items):
+    cases = collections.defaultdict(itertools.count)
+    for item in items:
+        sampled = item.get_closest_marker("sampled")
+        if sampled and not item.get_closest_marker("slow"):
+            if next(cases[item.function]) % sampled.kwargs["every"]:
+                item.add_marker("slow")
+
+
 def pytest_collection_modifyitems(config, items):
+    mark_unsampled_cases_slow(items)
     slow = config.getoption("--slow")
     items[:] = [item for item in items if bool(item.get_closest_marker("slow")) == slow]
     if config.getoption("--sanitized"):

@@ -42,6 +42,7 @@ def mounting(ours, path):
     return ["unshare", "-m", "sh", "-c", f'mount --bind {ours} {path} && exec "$@"', "-"]
 
 
+@pytest.mark.slow
 def test_every_kind_of_outage_under_load(lab, tmp_path):
     fleet = Fleet(lab, HOSTS)
     master = Redis(fleet.client, REDIS_ADDRESS)

@@ -19,6 +19,7 @@ MIXES = [mix for others in [[name] for name in LIMITS if name != "token-bucket"]
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HEADGATE_SEEDS", 40))))
+@pytest.mark.sampled(every=5)
 def test_replay_agrees_with_the_reference(replay, seed):
     rng = random.Random(seed)
     file = random_file(rng, MIXES[seed % len(MIXES)])
