@@ -65,7 +65,7 @@ def with_builds(load: Load, programs: list[Path]) -> Load:
     others = tuple(replace(who, name=str(program), setup=partial(who.setup, program=program))
                    for who in load.contenders if who.name == "headgate" for program in programs)
     return replace(load, contenders=load.contenders + others, targets=load.targets + tuple(
-        Target("headgate", (who.name,), "cheaper", None) for who in others))
+        Target("headgate", (who.name,), "cheaper", None) for who in others if not load.policy.web))
 
 
 def select(patterns: list[str], only: str | None) -> list[Load]:

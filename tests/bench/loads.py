@@ -45,7 +45,7 @@ class Load:
     name: str
     traffic: Traffic
     policy: Policy
-    claim: dict[str, int]
+    claim: dict[str, float]
     contenders: tuple[Contender, ...]
     targets: tuple[Target, ...] = ()
 
@@ -151,8 +151,9 @@ def _connections() -> Iterator[Load]:
                    (BARE_PASS, _under_file(file, full=full, connected=True)),
                    (Target("headgate", ("XDP_PASS",), "extra", 40),))
         if file == "web-edge-0.2":
+            # Cookies are slow, so the rule's rate and burst admit 4 to 6% of a sample.
             yield Load(f"syncookie/{name}", Traffic(VECTORS["syn"](BLANK_SOURCE[version]), 0),
-                       LOOSE, {"refused": 1},
+                       LOOSE, {"refused": 0.95},
                        (Contender("kernel", connections.kernel_cookies),
                         _under_file(file, full=full)),
                        (Target("headgate", ("kernel",), "cheaper", 4),))
