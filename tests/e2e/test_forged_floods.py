@@ -34,16 +34,22 @@ def web_edge_with_a_small_floor():
 
 
 def forged_frames(rng):
-    """Each kind is as a real client would send it, and no source comes twice."""
+    """Each kind is as a real client would send it. A segment comes again only after 7 s, which is
+    no retry. Any later datagram is a return, so those outlast the test."""
     def source():
         return forged(rng) if rng.random() < 0.5 else (
             f"2001:db8:{rng.randrange(9999)}:{rng.randrange(9999)}::1")
 
-    return [frame for _ in range(7 * 20 * CAP) for frame in (
-        tcp(source(), 80, source_port=any_port(rng), tcp_options=SYN_OPTIONS),
-        tcp(source(), 80, ACK, source_port=any_port(rng), acknowledged=rng.getrandbits(32)),
-        rng.choice([udp(source(), 443, source_port=any_port(rng), payload=b"@" + rng.randbytes(60)),
-                    udp(source(), any_port(rng), source_port=53, payload=rng.randbytes(300))]))]
+    def datagram():
+        if rng.random() < 0.5:
+            return udp(source(), 443, source_port=any_port(rng), payload=b"@" + rng.randbytes(60))
+        return udp(source(), any_port(rng), source_port=53, payload=rng.randbytes(300))
+
+    segments = [
+        (tcp(source(), 80, source_port=any_port(rng), tcp_options=SYN_OPTIONS),
+         tcp(source(), 80, ACK, source_port=any_port(rng), acknowledged=rng.getrandbits(32)))
+        for _ in range(7 * 20 * CAP)]
+    return [frame for pair in segments * (8 if IS_SMALL else 4) for frame in (*pair, datagram())]
 
 
 def get(connection):
