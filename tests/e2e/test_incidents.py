@@ -39,6 +39,7 @@ RUNBOOK = {"The usual response": "udp-prefix", "One heavy source": "one-source",
 
 
 @pytest.mark.timed
+@pytest.mark.slow
 def test_the_runbook_stops_each_flood(headgate, link):
     page = (REPOSITORY / "docs/under-attack.md").read_text()
     sections = {title: commands

@@ -46,6 +46,7 @@ def test_the_fleet_demo_holds_three_hosts_to_one_limit():
 
 
 @pytest.mark.timed
+@pytest.mark.slow
 def test_the_incident_demo_names_a_forged_flood_and_stops_it():
     text = run(REPOSITORY / "scripts/run", "--incident", timeout=BUILD_S).stdout
     before, during, after = [tuple(map(int, pair)) for pair in re.findall(

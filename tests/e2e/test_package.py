@@ -51,6 +51,7 @@ def installed():
 
 
 @pytest.mark.parametrize("tree", ["prefix", "deb"])
+@pytest.mark.slow
 def test_the_units_command_limits_once_an_interface_is_named(installed, headgate, link, tree):
     root = installed / tree
     command = [f"{root}{word}" if tree == "deb" and word.startswith("/") else word
@@ -84,6 +85,7 @@ def started(pod):
     return container
 
 
+@pytest.mark.slow
 def test_the_image_limits_with_its_own_rules(pod, link):
     del pod.volumes["rules"]
     started(pod)
@@ -92,6 +94,7 @@ def test_the_image_limits_with_its_own_rules(pod, link):
     assert pod.passes("liveness") and not pod.passes("readiness")
 
 
+@pytest.mark.slow
 def test_replacing_the_container_leaves_no_gap_and_loses_no_state(pod, link):
     pod.rules.write_text(pod.rules.read_text().replace(
         "rules: []", "rules: [{name: few, match: {ports: 9}, rate: 1/day, burst: 3}]"))
@@ -115,6 +118,7 @@ def test_replacing_the_container_leaves_no_gap_and_loses_no_state(pod, link):
     assert (few["admitted"], few["limited"]) == (3, 2 + sent)
 
 
+@pytest.mark.slow
 def test_the_container_needs_each_capability_that_it_is_granted(pod, link):
     for name in pod.container["securityContext"]["capabilities"]["add"]:
         container = pod.start(without=name)
@@ -123,6 +127,7 @@ def test_the_container_needs_each_capability_that_it_is_granted(pod, link):
     assert link.xdp()
 
 
+@pytest.mark.slow
 def test_both_ways_install_the_same_files(installed):
     def names(tree):
         return {path.name.removesuffix(".gz").replace("copyright", "LICENSE")
@@ -131,6 +136,7 @@ def test_both_ways_install_the_same_files(installed):
 
 
 @pytest.mark.parametrize("tree, program", [("prefix", "sbin"), ("deb", "usr/sbin")])
+@pytest.mark.slow
 def test_the_installed_rules_include_their_folder(installed, tmp_path, tree, program):
     folder = shutil.copytree(installed / tree / "etc/headgate", tmp_path / "headgate")
     (folder / "rules.d/own.yaml").write_text("deny: [192.0.2.1]")
@@ -139,11 +145,13 @@ def test_the_installed_rules_include_their_folder(installed, tmp_path, tree, pro
     assert json.loads(result.stdout)["deny"] == 1
 
 
+@pytest.mark.slow
 def test_the_manual_is_installed_without_the_developers_pages(installed):
     docs = installed / "prefix/share/doc/headgate/docs"
     assert (docs / "install.md").exists() and not (docs / "dev").exists()
 
 
+@pytest.mark.slow
 def test_the_manuals_way_to_uninstall_leaves_only_the_rules(installed, tmp_path):
     prefix = shutil.copytree(installed / "prefix", tmp_path / "prefix")
     manual = (REPOSITORY / "docs/install.md").read_text()
@@ -151,10 +159,12 @@ def test_the_manuals_way_to_uninstall_leaves_only_the_rules(installed, tmp_path)
     assert [path.name for path in prefix.rglob("*") if path.is_file()] == ["headgate.yaml"]
 
 
+@pytest.mark.slow
 def test_installing_again_keeps_the_rules(installed):
     assert (installed / "prefix/etc/headgate/headgate.yaml").read_text().endswith("# edited\n")
 
 
+@pytest.mark.slow
 def test_systemd_accepts_the_unit(installed):
     result = run("systemd-analyze", "verify",
                  installed / "prefix/lib/systemd/system/headgate.service",
@@ -171,6 +181,7 @@ def options(command):
                       re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_the_man_pages_have_every_command_option_and_key(installed):
     def page(name):
         result = run("man", "--warnings", "-M", installed / "prefix/share/man", name,

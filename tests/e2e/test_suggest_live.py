@@ -104,6 +104,7 @@ def calm_per_s(headgate):
 
 
 @pytest.mark.timed
+@pytest.mark.slow
 def test_forged_floods_are_stopped_and_every_client_gets_in(headgate, link, world):
     site = Site(link)
     world.listen(22)
@@ -228,6 +229,7 @@ def test_what_protect_lets_pass_is_explained(headgate, link, world, attack, serv
 
 
 @pytest.mark.timed
+@pytest.mark.slow
 def test_a_flood_at_the_start_is_named_and_not_learned(headgate, link):
     attack = forge(link, udp("20.0.0.0", 53, payload=os.urandom(2) + QUERY))
     play(link, real_traffic(0), 600)
