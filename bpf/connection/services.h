@@ -135,7 +135,7 @@ HG_INLINE void earn_tokens(struct hg_budget *budget)
 		WRITE_ONCE(budget->earned_tokens, tokens);
 }
 
-/* A plain UDP client has no handshake, but it goes on after the answer, which no forger sees. */
+/* Plain UDP has no handshake, so a client earns tokens when it sends again after an answer. */
 VERIFIED_ALONE int credit_follow_up(__u32 service)
 {
 	struct hg_protect *state = protect_state();

@@ -61,8 +61,8 @@ VERIFIED_ALONE int admits_time_request(struct xdp_md *ctx, const struct hg_heade
 }
 
 /*
- * Only the first datagram of a flow is charged, however fast the others follow. Any later one must
- * do too, since a monitor repeats slowly and a one-way sender never retries.
+ * Only the first datagram of a flow is charged. The others pass however soon or late they follow,
+ * since a monitor repeats slowly and a one-way sender never retries.
  */
 HG_INLINE bool is_known_by(enum sighting sighting, const struct hg_headers *headers)
 {
@@ -136,7 +136,7 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct hg_protect *state, stru
 	     admits_time_request(ctx, headers, cost_ns))) {
 		if (sighting == SIGHTING_REPEAT)
 			count_retry(service, now_ns);
-		/* A forger within one network also returns late, and must evict no regular. */
+		/* A late return may be forged, so its entry must evict no real client. */
 		if (sighting == SIGHTING_SERVED || sighting == SIGHTING_LATE)
 			remember_served(headers, sighting == SIGHTING_LATE ? SERVED_WHILE_BUSY :
 									     SERVED_WHILE_CALM);

@@ -30,6 +30,7 @@ def pytest_addoption(parser):
 
 
 def mark_unsampled_cases_slow(items):
+    """Of a test marked `sampled(every=3)`, CI runs the first case, the fourth, and so on."""
     cases = collections.defaultdict(itertools.count)
     for item in items:
         sampled = item.get_closest_marker("sampled")

@@ -72,7 +72,7 @@ static void put_request(struct nlmsghdr *request, const struct family *family,
 	mnl_attr_nest_end(request, tuple);
 }
 
-static const struct nlattr *part_of(const struct nlmsghdr *answer, uint16_t type)
+static const struct nlattr *attribute_of(const struct nlmsghdr *answer, uint16_t type)
 {
 	return answer->nlmsg_type == NLMSG_ERROR ? NULL :
 						   attribute(answer, sizeof(struct nfgenmsg), type);
@@ -119,7 +119,7 @@ bool conntrack_find_reply(int fd, struct sockaddr_storage *remote, uint16_t *loc
 	netlink = mnl_socket_open2(NETLINK_NETFILTER, SOCK_CLOEXEC | SOCK_NONBLOCK);
 	if (!netlink || mnl_socket_sendto(netlink, message, message->nlmsg_len) <= 0 ||
 	    mnl_socket_recvfrom(netlink, buffer, sizeof(buffer)) <= 0 ||
-	    !read_tuple(part_of(message, CTA_TUPLE_REPLY), family, &reply))
+	    !read_tuple(attribute_of(message, CTA_TUPLE_REPLY), family, &reply))
 		return false;
 	memcpy((char *)remote + family->address_offset, &reply.source, family->address_size);
 	((struct sockaddr_in *)remote)->sin_port = htons(reply.source_port);
@@ -135,9 +135,10 @@ struct visit {
 /* Conntrack also picks up a stray ACK as a connection, but does not mark that one assured. */
 static bool is_open(const struct nlmsghdr *entry)
 {
-	const struct nlattr *status = part_of(entry, CTA_STATUS);
-	const struct nlattr *state = nested(
-		nested(part_of(entry, CTA_PROTOINFO), CTA_PROTOINFO_TCP), CTA_PROTOINFO_TCP_STATE);
+	const struct nlattr *status = attribute_of(entry, CTA_STATUS);
+	const struct nlattr *state =
+		nested(nested(attribute_of(entry, CTA_PROTOINFO), CTA_PROTOINFO_TCP),
+		       CTA_PROTOINFO_TCP_STATE);
 	const uint32_t flags = status ? ntohl(mnl_attr_get_u32(status)) : 0;
 
 	return (flags & IPS_ASSURED) && state &&
@@ -153,7 +154,7 @@ static int visit_entry(const struct nlmsghdr *entry, void *argument)
 	struct tuple tuple;
 
 	for (size_t i = 0; i < ARRAY_SIZE(directions) && is_open(entry); i++)
-		if (read_tuple(part_of(entry, directions[i]), is_ipv4 ? &ipv4 : &ipv6, &tuple))
+		if (read_tuple(attribute_of(entry, directions[i]), is_ipv4 ? &ipv4 : &ipv6, &tuple))
 			visit->visitor(visit->context,
 				       (struct hg_flow){ &tuple.source, &tuple.destination,
 							 tuple.source_port, tuple.port,
