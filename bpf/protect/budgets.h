@@ -47,7 +47,7 @@ HG_INLINE enum charged refuse_at(struct hg_protect *state, __u32 budget_id, __u6
 {
 	if (unlikely(take_extra_token(watch_of(state, budget_id), budget_id, now_ns)))
 		return CHARGED_WHILE_CALM;
-	add_to_tally(budget_id, HG_TALLY_REFUSED, now_ns);
+	add_to_tally(state, budget_id, HG_TALLY_REFUSED, now_ns);
 	return REFUSED;
 }
 

@@ -181,7 +181,7 @@ VERIFIED_ALONE int note_conversation(const struct packet *packet)
 
 	const struct hg_timed_set *visits = visits_of(packet->visit);
 
-	add_to_tally(budget_id_of(&packet->headers), HG_TALLY_PASSED, coarse_time_ns());
+	count_at(budget_id_of(&packet->headers), HG_TALLY_PASSED, coarse_time_ns());
 	if (visits && hg_timed_until_s(hg_timed_get(visits, packet->visit)) < flow_time_s())
 		remember_served(&packet->headers, SERVED_WHILE_CALM);
 	return 0;

@@ -6,8 +6,9 @@
 #pragma once
 
 #include "abi/address.h"
+#include "abi/verifier.h"
 
-#define HG_PROTECT_VERSION 9
+#define HG_PROTECT_VERSION 10
 
 #define HG_DEFAULT_FLOOR_PER_S 5000
 #define HG_MIN_FLOOR_PER_S 10
@@ -63,6 +64,7 @@ struct hg_budget {
 };
 
 #define HG_BLOCK_PORTS 1024
+#define HG_PORT_BLOCKS (HG_BUDGET_PROTOCOL / HG_BLOCK_PORTS)
 
 /* Tells whether so many neighbouring ports are in use that they are a range. */
 struct hg_port_block {
@@ -94,7 +96,7 @@ struct hg_watch {
 	__u64 extra_full_ns;
 	__u32 extra_since_epoch, extra_used_epoch;
 	__u32 unanswered_epochs; /* in a row, in which the refused did not retry */
-	__u32 unused;
+	__u32 first_epoch;	 /* is counted only in part, so it cannot size a second budget */
 };
 
 /* What a TCP segment of no connection looks like. The first two are bits. */
@@ -128,8 +130,9 @@ struct hg_protect {
 	__u64 own_addresses[HG_OWN_ADDRESS_SLOTS];
 	struct hg_reserve reserves[HG_SHAPES];
 	__u32 trails[HG_TRAILS]; /* see bpf/protect/strays.h */
-	struct hg_port_block port_blocks[HG_BUDGET_PROTOCOL / HG_BLOCK_PORTS];
+	struct hg_port_block port_blocks[HG_PORT_BLOCKS];
 	struct hg_budget budgets[HG_BUDGETS];
+	__u16 watch_places[HG_BUDGET_IDLE_TCP]; /* by service; see hg_watch_index() */
 };
 
 _Static_assert(sizeof(struct hg_watch) == 64 && sizeof(struct hg_budget) == 16, "pinned layout");
@@ -150,9 +153,9 @@ HG_INLINE bool hg_may_be_in_a_range(__u32 service)
 	return service < HG_BUDGET_PROTOCOL && (__u16)service >= HG_BLOCK_PORTS;
 }
 
-HG_INLINE __u32 hg_block_of(__u32 service)
+HG_INLINE __u64 hg_block_of(__u32 service)
 {
-	return service % HG_BUDGET_PROTOCOL / HG_BLOCK_PORTS;
+	return bounded(service / HG_BLOCK_PORTS, HG_PORT_BLOCKS);
 }
 
 #define HG_NO_SHARED_BUDGET 0
@@ -171,16 +174,17 @@ HG_INLINE __u32 hg_shared_budget_of(const struct hg_protect *state, const struct
 	return HG_NO_SHARED_BUDGET;
 }
 
-/* With this prime, a port's TCP and UDP never share a watch. */
-#define HG_SERVICE_WATCHES 1013
+#define HG_SERVICE_WATCHES (HG_WATCHES - HG_SHARED_BUDGETS)
 
-_Static_assert(HG_SHARED_BUDGETS + HG_SERVICE_WATCHES <= HG_WATCHES, "too few watches");
-
-/* The shared budgets have the first watches to themselves. */
-HG_INLINE __u32 hg_watch_index(__u32 budget_id)
+/*
+ * The shared budgets have the first watches to themselves. For a service this returns the watch
+ * that it last took, which another may have taken since.
+ */
+HG_INLINE __u64 hg_watch_index(const struct hg_protect *state, __u32 budget_id)
 {
-	return budget_id >= HG_BUDGET_IDLE_TCP ? budget_id - HG_BUDGET_IDLE_TCP :
-						 HG_SHARED_BUDGETS + budget_id % HG_SERVICE_WATCHES;
+	if (budget_id >= HG_BUDGET_IDLE_TCP)
+		return budget_id - HG_BUDGET_IDLE_TCP;
+	return HG_SHARED_BUDGETS + state->watch_places[bounded(budget_id, HG_BUDGET_IDLE_TCP)];
 }
 
 /* Another CPU's epoch may be one ahead. */

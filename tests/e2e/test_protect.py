@@ -5,6 +5,7 @@ Most tests replay a capture of both directions, so that they are exact. tests/sc
 same floods on real hosts.
 """
 
+import itertools
 import random
 
 import pytest
@@ -115,17 +116,38 @@ def test_clients_that_were_served_in_a_rush_lose_nothing_for_an_hour(replay):
     assert not capture.run(replay).refused["client"]
 
 
-@pytest.mark.parametrize("make, port", [(tcp, 53), (udp, 810)], ids=["tcp", "udp"])
-def test_a_flood_on_another_service_does_not_hide_a_crowd(replay, make, port):
-    """The watch of udp/810 is 256 places from that of udp/53."""
+@pytest.mark.slow
+def test_a_looped_flood_evicts_no_client_that_was_served(replay):
+    """Health checks finish no handshake, so only their entries among the served protect them."""
     capture = Capture()
-    capture.stream("flood", lambda c: make(c.stranger(), port), 200 * FLOOR, 0, 3)
-    for number in range(20 * FLOOR * 3):
-        at_s, source = number / (20 * FLOOR), capture.stranger()
+    capture.connect(7999, "client", capture.stranger())
+    for number in range(200):
+        checker = capture.stranger()
+        for at_s in (8000 + number / 2, 8201 + number / 200):
+            capture.add(at_s, "client", tcp(checker, 443, source_port=capture.port()))
+    for number in range(300000):
+        frame = udp(capture.stranger(), 53)
+        for start_s in (8110, 8130):
+            capture.add(start_s + number / 50000, "flood", frame)
+    capture.stream("flood", FLOODS["syn"], 10 * FLOOR, 8200, 8202)
+    assert not capture.run(replay).refused["client"]
+
+
+@pytest.mark.parametrize("make, ports, floors", [
+    (tcp, [53], 200), (udp, [1066], 200),
+    pytest.param(tcp, range(2000, 6000), 3, marks=pytest.mark.slow)], ids=["tcp", "udp", "many"])
+def test_a_flood_on_other_services_does_not_hide_a_crowd(replay, make, ports, floors):
+    """In the last case, more ports refuse than there are watches."""
+    capture, floor, turns = Capture(), 10, itertools.cycle(ports)
+    capture.stream("flood", lambda c: make(c.stranger(), next(turns)),
+                   len(ports) * floors * floor, 0, 4)
+    for number in range(20 * floor * 3):
+        at_s, source = 1 + number / (20 * floor), capture.stranger()
         capture.ask(at_s, "crowd", source)
-        if at_s < 1.6:
+        if at_s < 2.7:
             capture.ask(at_s + 1, "retry", source)
-    assert max(capture.run(replay).refused["crowd"]) < 1.6
+    capture.run(replay, {**RULES, "sources": 131072, "protect": {"floor": f"{floor}/s"}})
+    assert max(capture.refused["crowd"]) < 2.7 and not capture.refused["retry"]
 
 
 def test_nothing_is_refused_up_to_the_floor(replay):
@@ -288,6 +310,23 @@ def test_a_router_names_what_it_cannot_tell_from_many_video_streams(headgate, li
     link.play([udp(SOURCE[4], port, to="198.18.0.9") for port in range(5000, 5100)],
               FLOOD_PER_S, seconds=300)
     wait_until(lambda: services(headgate) == {"udp/ranges": "busy"}, "the ports to be named")
+
+
+@pytest.mark.slow
+@pytest.mark.timed
+def test_a_busy_service_is_named_beside_more_ports_than_there_are_watches(headgate, link):
+    def passing_per_s():
+        return {service["service"]: service["passed_per_second"]
+                for service in headgate.json("status")["protect"]["services"]}
+
+    link.edge.sysctl("ipv4/ip_forward", 1)
+    link.edge.udp_server(514)
+    headgate.start({**RULES, "sources": 65536})
+    link.play([udp(SOURCE[4], port, to="198.18.0.9") for port in range(5000, 7000)],
+              40000, seconds=300)
+    wait_until(lambda: passing_per_s().get("udp/ranges", 0) > 20000, "every watch to be taken")
+    link.flood(udp("203.0.113.9", 514), rate=FLOOD_PER_S, seconds=120)
+    wait_until(lambda: "udp/514" in passing_per_s(), "the service to be named")
 
 
 def test_the_built_in_rules_hold_a_forger_within_one_network_to_one_sources_limit(replay):

@@ -101,8 +101,8 @@ static void add_services(struct watched_services *services, const struct hg_prot
 		if (i < HG_SHARED_BUDGETS)
 			add_service(services, &watch, HG_BUDGET_IDLE_TCP + i, others_per_s[i],
 				    policy);
-		else if (watch.budget_id < HG_BUDGET_IDLE_TCP)
-			others_per_s[hg_watch_index(summed_under(state, watch.budget_id))] +=
+		else if (hg_watch_index(state, watch.budget_id) == i)
+			others_per_s[hg_watch_index(state, summed_under(state, watch.budget_id))] +=
 				add_service(services, &watch, watch.budget_id, 0, policy);
 	}
 }
