@@ -116,7 +116,7 @@ VERIFIED_ALONE int prove_datagram(struct xdp_md *ctx, const struct hg_headers *h
 		return PROOF_OF_HANDSHAKE;
 	}
 	if (unlikely(state == HG_FLOW_ANSWERED))
-		credit_follow_up(budget_id_of(headers));
+		credit_service(headers, flow);
 	if (state != NO_CONNECTION)
 		keep_connection(flow, state + (state < HG_FLOW_TALKING));
 	return state == HG_FLOW_TALKING || was_requested(flow) ? PROOF_OF_REQUEST : PROOF_NONE;

@@ -10,6 +10,12 @@
 #define DNS_FORMAT_ERROR 1
 #define DNS_NOT_IMPLEMENTED 4
 
+#define NTP_BYTES 48
+#define NTP_ACTIVE_PEER 1 /* Windows may ask in this mode too. */
+#define NTP_CLIENT 3
+#define NTP_LAST_VERSION 4
+#define NTP_LAST_STRATUM 16
+
 #define VXLAN_FIXED_BITS 0x78 /* Extensions use the others. */
 #define VXLAN_HAS_NETWORK 0x08
 
@@ -17,8 +23,24 @@ struct dns_header {
 	__be16 id, flags, questions, answers, authorities, additions;
 };
 
+HG_INLINE bool is_a_time_request(struct xdp_md *ctx, const struct hg_headers *headers)
+{
+	const __u8 *start = header_at(ctx, payload_offset(headers), 2);
+
+	if (!start)
+		return payload_bytes(headers) >= NTP_BYTES;
+
+	const __u32 mode = start[0] & 7, version = start[0] >> 3 & 7, stratum = start[1];
+
+	return payload_bytes(headers) >= NTP_BYTES &&
+	       (mode == NTP_CLIENT || mode == NTP_ACTIVE_PEER) && version &&
+	       version <= NTP_LAST_VERSION && stratum <= NTP_LAST_STRATUM;
+}
+
 HG_INLINE bool is_a_request(struct xdp_md *ctx, const struct hg_headers *headers)
 {
+	if (headers->port == NTP_PORT)
+		return is_a_time_request(ctx, headers);
 	if (headers->port != DNS_PORT)
 		return headers->traits & HG_TRAIT_NEW;
 

@@ -19,6 +19,7 @@ enum sighting {
 
 	/* The rest count as seen. */
 	SIGHTING_REPEAT,   /* Its like came a moment ago. */
+	SIGHTING_SEQUEL,   /* So did this datagram's, but that was let in, so this is no retry. */
 	SIGHTING_FAMILIAR, /* Its source has come back to this port before. */
 	SIGHTING_UNSURE,   /* There was no room to remember, so it may be a repeat. */
 };
@@ -267,8 +268,13 @@ HG_INLINE enum sighting record_sighting(__u64 visit, __u64 key)
 
 	if (unlikely(sighting == SIGHTING_REPEAT) && remember_visit(visits, visit, now_s))
 		count_insert(HG_OPTIONAL_SEEN);
-	if (unlikely(entry) && sighting < SIGHTING_SERVED && was_served(entry, now_s))
-		return SIGHTING_SERVED;
+	if (unlikely(entry) && was_served(entry, now_s)) {
+		if (sighting < SIGHTING_SERVED)
+			return SIGHTING_SERVED;
+		if (key == visit && hg_timed_state(entry) == SERVED_WHILE_CALM &&
+		    sighting == SIGHTING_REPEAT)
+			return SIGHTING_SEQUEL;
+	}
 	/* A new connection may use the ports of an old one. */
 	return sighting == SIGHTING_LATE && key != visit ? SIGHTING_FIRST : sighting;
 }

@@ -135,16 +135,6 @@ HG_INLINE void earn_tokens(struct hg_budget *budget)
 		WRITE_ONCE(budget->earned_tokens, tokens);
 }
 
-/* Plain UDP has no handshake, so a client earns tokens when it sends again after an answer. */
-VERIFIED_ALONE int credit_follow_up(__u32 service)
-{
-	struct hg_protect *state = protect_state();
-
-	if (state)
-		earn_tokens(budget_at(state, service));
-	return 0;
-}
-
 /* The egress program calls this for a SYN-ACK, and for a reply over UDP. */
 VERIFIED_ALONE int note_open_service(__u32 service)
 {
@@ -164,8 +154,8 @@ HG_INLINE void refund(struct hg_budget *budget, __u64 tokens, __u64 now_ns)
 }
 
 /*
- * Call this when a client proves its address. If its first packet took a token, the service gets
- * that back with interest, so real traffic of any size spends nothing.
+ * Call this when a client proves its address, or goes on after an answer over UDP. If its first
+ * packet took a token, the service gets that back with interest, so real traffic spends nothing.
  */
 VERIFIED_ALONE int credit_service(const struct hg_headers *headers, __u64 flow)
 {
@@ -190,12 +180,13 @@ VERIFIED_ALONE int credit_service(const struct hg_headers *headers, __u64 flow)
 		const __u32 shared_id = shared_budget_of(state, service, now_ns);
 
 		refund(budget, REFUNDED_TOKENS, now_ns);
-		earn_tokens(budget);
 		if (shared_id != HG_NO_SHARED_BUDGET)
 			refund(budget_at(state, shared_id), REFUNDED_TOKENS, now_ns);
 	}
 	/* The local port of this side's own connection is no service. */
-	if (hg_is_recent(budget->answered_at, now_ns))
-		mark_used(budget, service, now_ns);
+	if (!hg_is_recent(budget->answered_at, now_ns))
+		return 0;
+	earn_tokens(budget);
+	mark_used(budget, service, now_ns);
 	return 0;
 }

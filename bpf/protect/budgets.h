@@ -31,24 +31,16 @@ HG_INLINE __u64 debt_ns(const __u64 *full_ns, __u64 now_ns)
 	return hg_max(READ_ONCE(*full_ns), now_ns) - now_ns;
 }
 
-HG_INLINE bool take_extra_token(struct hg_watch *watch, __u32 budget_id, __u64 now_ns)
+HG_INLINE bool take_extra_token(struct hg_protect *state, __u32 budget_id, __u64 now_ns)
 {
+	struct hg_watch *watch = watch_of(state, budget_id);
 	const __u32 epoch = epoch_of(now_ns), cost_ns = watch->extra_cost_ns;
 
 	if (watch->budget_id != budget_id || !hg_backs_off(watch, epoch) ||
 	    debt_ns(&watch->extra_full_ns, now_ns) + cost_ns > PACE_BURST_NS)
 		return false;
 	pace_spend_ns(&watch->extra_full_ns, now_ns, cost_ns);
-	watch->extra_used_epoch = epoch;
 	return true;
-}
-
-HG_INLINE enum charged refuse_at(struct hg_protect *state, __u32 budget_id, __u64 now_ns)
-{
-	if (unlikely(take_extra_token(watch_of(state, budget_id), budget_id, now_ns)))
-		return CHARGED_WHILE_CALM;
-	add_to_tally(state, budget_id, HG_TALLY_REFUSED, now_ns);
-	return REFUSED;
 }
 
 /* Returns whether those who share a budget ask for far more than its floors. */
@@ -78,6 +70,19 @@ HG_INLINE bool take_earned_token(struct hg_budget *budget, __u64 now_ns)
 	return true;
 }
 
+/* Takes a packet for which @budget_id has no room. If that is shared, @earner is the service's own.
+ */
+HG_INLINE enum charged refuse_at(struct hg_protect *state, __u32 budget_id,
+				 struct hg_budget *earner, __u64 now_ns)
+{
+	const bool is_extra = unlikely(take_extra_token(state, budget_id, now_ns));
+
+	if (!is_extra && earner && take_earned_token(earner, now_ns))
+		return CHARGED;
+	add_to_tally(state, budget_id, is_extra ? HG_TALLY_EXTRA : HG_TALLY_REFUSED, now_ns);
+	return is_extra ? CHARGED_WHILE_CALM : REFUSED;
+}
+
 /* A packet costs @cost_ns, which is one second over the floor. */
 HG_INLINE enum charged charge_budget(struct hg_protect *state, __u32 budget_id, __u64 cost_ns,
 				     __u64 now_ns)
@@ -86,7 +91,7 @@ HG_INLINE enum charged charge_budget(struct hg_protect *state, __u32 budget_id, 
 	__u64 owed_ns = debt_ns(&budget->full_ns, now_ns);
 
 	if (owed_ns + cost_ns > PACE_BURST_NS)
-		return refuse_at(state, budget_id, now_ns);
+		return refuse_at(state, budget_id, NULL, now_ns);
 	pace_spend_ns(&budget->full_ns, now_ns, cost_ns);
 
 	const __u32 shared_id = shared_budget_of(state, budget_id, now_ns);
@@ -97,9 +102,7 @@ HG_INLINE enum charged charge_budget(struct hg_protect *state, __u32 budget_id, 
 		const __u64 shared_owed_ns = debt_ns(shared_full_ns, now_ns);
 
 		if (shared_owed_ns + shared_cost_ns > SHARED_BURST_NS)
-			return take_earned_token(budget, now_ns) ?
-				       CHARGED :
-				       refuse_at(state, shared_id, now_ns);
+			return refuse_at(state, shared_id, budget, now_ns);
 		pace_spend_ns(shared_full_ns, now_ns, shared_cost_ns);
 		owed_ns = hg_max(owed_ns, shared_owed_ns * SHARED_FLOORS);
 	}

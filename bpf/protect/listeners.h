@@ -8,6 +8,8 @@
 #include "protect/stream.h"
 #include "protect/unreachable.h"
 
+#define ICMP_ECHO_REPLY 0
+
 /* So many repeats in a second are aimed at one port, and are not a part of a scattered flood. */
 #define ONE_WAY_REPEATS 16
 
@@ -132,11 +134,24 @@ VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet 
 	return is_doubtful && guess == A_LISTENER ? MAYBE_A_LISTENER : guess;
 }
 
+/* A router may not see its guests' pings, so this judges only replies to the host's own addresses.
+ */
+VERIFIED_ALONE int answers_no_ping(const struct hg_headers *headers)
+{
+	const struct hg_protect *state = protect_state();
+
+	return state && headers && headers->protocol == icmp_protocol(headers->family) &&
+	       headers->icmp_type ==
+		       (headers->family == HG_IPV4 ? ICMP_ECHO_REPLY : ICMPV6_ECHO_REPLY) &&
+	       is_for_this_host(state, headers) && !was_requested(key_of_ping(&headers->source)) &&
+	       !is_blind_at(headers);
+}
+
 HG_INLINE bool finds_a_service(struct xdp_md *ctx, struct hg_protect *state,
 			       const struct packet *packet, __u64 now_ns)
 {
 	if (!has_ports(&packet->headers))
-		return true;
+		return !answers_no_ping(&packet->headers);
 
 	const struct hg_headers *headers = &packet->headers;
 	struct hg_budget *budget = budget_at(state, budget_id_of(headers));

@@ -19,10 +19,6 @@
 
 #define REFUSED_ONCE (SERVED_WHILE_BUSY + 1)
 
-#define NTP_BYTES 48
-#define NTP_CLIENT 3
-#define NTP_LAST_VERSION 4
-#define NTP_LAST_STRATUM 16
 #define NTP_FLOORS 32
 
 /* A source that is served is known for an hour. In a flood, a handshake must show that. */
@@ -44,18 +40,9 @@ VERIFIED_ALONE int admits_time_request(struct xdp_md *ctx, const struct hg_heade
 	const __u64 now_ns = coarse_time_ns();
 
 	if (!state || !headers || payload_bytes(headers) != NTP_BYTES ||
-	    !hg_is_recent(state->budgets[HG_BUDGET_UDP + NTP_PORT].answered_at, now_ns))
+	    !hg_is_recent(state->budgets[HG_BUDGET_UDP + NTP_PORT].answered_at, now_ns) ||
+	    !is_a_time_request(ctx, headers))
 		return false;
-
-	const __u8 *start = header_at(ctx, payload_offset(headers), 2);
-
-	if (start) {
-		const __u32 mode = start[0] & 7, version = start[0] >> 3 & 7, stratum = start[1];
-
-		if (mode != NTP_CLIENT || !version || version > NTP_LAST_VERSION ||
-		    stratum > NTP_LAST_STRATUM)
-			return false;
-	}
 	return charge_budget(state, HG_BUDGET_TIME_REQUESTS, cost_ns / NTP_FLOORS, now_ns) !=
 	       REFUSED;
 }
@@ -70,19 +57,38 @@ HG_INLINE bool is_known_by(enum sighting sighting, const struct hg_headers *head
 }
 
 /* A crowd may be refused at either of its budgets, so each must learn that it retries. */
-VERIFIED_ALONE int count_retry(__u32 service, __u64 now_ns)
+HG_INLINE void count_retry(struct hg_protect *state, __u32 service, __u64 now_ns)
+{
+	const __u32 shared_id = shared_budget_of(state, service, now_ns);
+
+	if (shared_id != HG_NO_SHARED_BUDGET)
+		add_to_tally(state, shared_id, HG_TALLY_RETRIED, now_ns);
+	add_to_tally(state, service, HG_TALLY_RETRIED, now_ns);
+}
+
+/* Call this for a packet that passes because its source is known. */
+VERIFIED_ALONE int note_known(const struct packet *packet, __u32 service, __u64 now_ns)
 {
 	struct hg_protect *state = protect_state();
 
-	if (!state)
+	if (!state || !packet)
 		return 0;
 
-	const __u32 shared_id = shared_budget_of(state, service, now_ns);
+	const struct hg_headers *headers = &packet->headers;
+	const enum sighting sighting = packet->cache.sighting;
+	const bool is_untimely = sighting == SIGHTING_LATE ||
+				 (sighting == SIGHTING_EARLY && !repeats_its_ports(headers));
 
-	earn_tokens(budget_at(state, service));
-	if (shared_id != HG_NO_SHARED_BUDGET)
-		count_at(shared_id, HG_TALLY_RETRIED, now_ns);
-	return count_at(service, HG_TALLY_RETRIED, now_ns);
+	if (sighting == SIGHTING_REPEAT || sighting == SIGHTING_SEQUEL)
+		earn_tokens(budget_at(state, service));
+	if ((sighting == SIGHTING_REPEAT || is_untimely) &&
+	    packet->cache.standing <= STANDING_STRANGER)
+		count_retry(state, service, now_ns);
+	/* An untimely repeat may be forged, so its entry must evict no real client. */
+	if (sighting == SIGHTING_SERVED || is_untimely)
+		remember_served(headers, is_untimely ? SERVED_WHILE_BUSY : SERVED_WHILE_CALM);
+	add_to_tally(state, service, HG_TALLY_PASSED, now_ns);
+	return 0;
 }
 
 /*
@@ -134,13 +140,7 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct hg_protect *state, stru
 	if ((is_known && finds_a_service(ctx, state, packet, now_ns)) ||
 	    (unlikely(service == HG_BUDGET_UDP + NTP_PORT) &&
 	     admits_time_request(ctx, headers, cost_ns))) {
-		if (sighting == SIGHTING_REPEAT)
-			count_retry(service, now_ns);
-		/* A late return may be forged, so its entry must evict no real client. */
-		if (sighting == SIGHTING_SERVED || sighting == SIGHTING_LATE)
-			remember_served(headers, sighting == SIGHTING_LATE ? SERVED_WHILE_BUSY :
-									     SERVED_WHILE_CALM);
-		count_at(service, HG_TALLY_PASSED, now_ns);
+		note_known(packet, service, now_ns);
 		return false;
 	}
 
@@ -176,12 +176,14 @@ HG_INLINE bool may_answer_an_unseen_request(struct hg_protect *state,
 /* A conversation ends after two silent minutes, but its client was served until then. */
 VERIFIED_ALONE int note_conversation(const struct packet *packet)
 {
-	if (!packet || state_of_connection(packet->flow) != HG_FLOW_TALKING)
+	const struct hg_protect *state = protect_state();
+
+	if (!state || !packet || state_of_connection(packet->flow) != HG_FLOW_TALKING)
 		return 0;
 
 	const struct hg_timed_set *visits = visits_of(packet->visit);
 
-	count_at(budget_id_of(&packet->headers), HG_TALLY_PASSED, coarse_time_ns());
+	add_to_tally(state, budget_id_of(&packet->headers), HG_TALLY_PASSED, coarse_time_ns());
 	if (visits && hg_timed_until_s(hg_timed_get(visits, packet->visit)) < flow_time_s())
 		remember_served(&packet->headers, SERVED_WHILE_CALM);
 	return 0;

@@ -173,15 +173,18 @@ HG_INLINE bool is_retried(struct hg_protect *state, struct packet *packet, enum 
 	return gets_second_chance(state, packet, cost_ns);
 }
 
-/* Only IPVS has one-way flows to the host's addresses, so there a refusal leaves no trail. */
+/*
+ * Only a load balancer has one-way flows to the host's addresses. So there a refusal leaves no
+ * trail, and without a balancer nothing does.
+ */
 HG_INLINE bool sheds_stray(struct xdp_md *ctx, struct hg_protect *state, struct packet *packet,
 			   __u64 cost_ns)
 {
 	const struct hg_headers *headers = &packet->headers;
 	const bool may_be_a_guests = !delivers_only_locally();
-	const bool has_trail =
+	const bool may_go_on =
 		may_be_a_guests && (headers->tcp_flags & (TCP_ACK | TCP_RST)) == TCP_ACK;
-	const bool is_in_transit = has_trail && !is_for_this_host(state, headers);
+	const bool is_in_transit = may_go_on && !is_for_this_host(state, headers);
 	bool took_token = false;
 	__u32 trail = 0;
 	enum step step = is_in_transit ? follow_stray(ctx, state, packet, &trail) : STEP_UNRELATED;
@@ -195,9 +198,13 @@ HG_INLINE bool sheds_stray(struct xdp_md *ctx, struct hg_protect *state, struct 
 		    !is_retried(state, packet, step, cost_ns))
 			return true;
 	}
-	if (has_trail && !is_in_transit)
+
+	const bool is_balanced =
+		may_go_on && !is_in_transit && globals.unbalanced_until_s <= flow_time_s();
+
+	if (is_balanced)
 		step = follow_stray(ctx, state, packet, &trail);
-	if (has_trail)
+	if (is_in_transit || is_balanced)
 		extend_trail(packet, trail, step, took_token);
 	return false;
 }

@@ -2,6 +2,7 @@
 /* The egress program notes whose datagrams this side refuses, and whose answers it awaits. */
 #pragma once
 
+#include "connection/requests.h"
 #include "connection/seen.h"
 #include "connection/services.h"
 
@@ -78,6 +79,11 @@ VERIFIED_ALONE int await_answer(const union hg_address *remote, __u32 family, __
 	return remember_served(&answer, SERVED_WHILE_BUSY);
 }
 
+HG_INLINE __u64 key_of_ping(const union hg_address *remote)
+{
+	return hg_source_hash(&globals.seed, 0, 0, remote);
+}
+
 /* Options and extension headers are too rare to follow. */
 HG_INLINE __u32 ip_header_bytes(__u32 family)
 {
@@ -146,9 +152,11 @@ VERIFIED_ALONE int note_icmp(struct __sk_buff *skb, __u32 offset, __u32 family)
 	    bpf_skb_load_bytes(skb, end, &icmp, sizeof(icmp)))
 		return 0;
 	load_destination(skb, end, family, &remote);
-	if (icmp.type == (is_ipv4 ? ICMP_ECHO_REQUEST : ICMPV6_ECHO_REQUEST))
+	if (icmp.type == (is_ipv4 ? ICMP_ECHO_REQUEST : ICMPV6_ECHO_REQUEST)) {
 		await_answer(&remote, family, icmp_protocol(family), 0);
-	else if (says_unreachable(&icmp, is_ipv4))
+		note_request(key_of_ping(&remote));
+	} else if (says_unreachable(&icmp, is_ipv4)) {
 		note_error(skb, &remote, end + sizeof(icmp), family);
+	}
 	return 0;
 }

@@ -77,6 +77,7 @@ enum hg_tally {
 	HG_TALLY_REFUSED,
 	HG_TALLY_RETRIED, /* came again a moment after the first try */
 	HG_TALLY_PASSED,  /* without an open TCP or QUIC connection */
+	HG_TALLY_EXTRA,	  /* took a token of the second budget */
 	HG_TALLIES,
 };
 
@@ -90,13 +91,13 @@ struct hg_watch {
 	__u32 counts[HG_TALLIES];      /* in @epoch */
 	__u32 last_counts[HG_TALLIES]; /* in the epoch before it */
 	__u32 refused_epoch;	       /* the last one with a refusal */
+	__u16 unanswered_epochs;       /* in a row, in which the refused did not retry */
+	__u16 is_new; /* @epoch is counted only in part, so it cannot size a second budget. */
 
 	/* While it backs off, the service has a second budget. */
-	__u32 extra_cost_ns; /* or 0 */
 	__u64 extra_full_ns;
-	__u32 extra_since_epoch, extra_used_epoch;
-	__u32 unanswered_epochs; /* in a row, in which the refused did not retry */
-	__u32 first_epoch;	 /* is counted only in part, so it cannot size a second budget */
+	__u32 extra_cost_ns; /* or 0 */
+	__u32 extra_needed_epoch;
 };
 
 /* What a TCP segment of no connection looks like. The first two are bits. */
@@ -193,12 +194,8 @@ HG_INLINE bool hg_is_within_epochs(__u32 then, __u32 now, __u32 epochs)
 	return now + 1 - then <= epochs + 1;
 }
 
-/* A crowd keeps its second budget while it uses it, and is put to the test again after ten minutes.
- */
 HG_INLINE bool hg_backs_off(const struct hg_watch *watch, __u32 epoch)
 {
 	return watch->extra_cost_ns &&
-	       hg_is_within_epochs(watch->extra_used_epoch, epoch, HG_WATCH_LASTS_EPOCHS) &&
-	       hg_is_within_epochs(watch->extra_since_epoch, epoch,
-				   600000000000ULL >> HG_EPOCH_SHIFT);
+	       hg_is_within_epochs(watch->extra_needed_epoch, epoch, HG_WATCH_LASTS_EPOCHS);
 }

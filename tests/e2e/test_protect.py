@@ -5,7 +5,6 @@ Most tests replay a capture of both directions, so that they are exact. tests/sc
 same floods on real hosts.
 """
 
-import itertools
 import random
 
 import pytest
@@ -133,48 +132,11 @@ def test_a_looped_flood_evicts_no_client_that_was_served(replay):
     assert not capture.run(replay).refused["client"]
 
 
-@pytest.mark.parametrize("make, ports, floors", [
-    (tcp, [53], 200), (udp, [1066], 200),
-    pytest.param(tcp, range(2000, 6000), 3, marks=pytest.mark.slow)], ids=["tcp", "udp", "many"])
-def test_a_flood_on_other_services_does_not_hide_a_crowd(replay, make, ports, floors):
-    """In the last case, more ports refuse than there are watches."""
-    capture, floor, turns = Capture(), 10, itertools.cycle(ports)
-    capture.stream("flood", lambda c: make(c.stranger(), next(turns)),
-                   len(ports) * floors * floor, 0, 4)
-    for number in range(20 * floor * 3):
-        at_s, source = 1 + number / (20 * floor), capture.stranger()
-        capture.ask(at_s, "crowd", source)
-        if at_s < 2.7:
-            capture.ask(at_s + 1, "retry", source)
-    capture.run(replay, {**RULES, "sources": 131072, "protect": {"floor": f"{floor}/s"}})
-    assert max(capture.refused["crowd"]) < 2.7 and not capture.refused["retry"]
-
-
 def test_nothing_is_refused_up_to_the_floor(replay):
     capture = Capture()
     for name in ("syn", "ack", "dns", "quic", "icmp"):
         capture.stream(name, FLOODS[name], FLOOR, 0, 10)
     assert not capture.run(replay).refused
-
-
-def test_a_crowd_that_finishes_its_handshakes_spends_nothing(replay):
-    capture = Capture()
-    for number in range(20 * FLOOR * 4):
-        capture.connect(number / (20 * FLOOR), "crowd", capture.stranger())
-    assert max(capture.run(replay).refused["crowd"], default=0) < 0.5
-
-
-def test_it_backs_off_from_a_crowd_that_retries_and_not_for_long(replay):
-    capture = Capture()
-    for number in range(20 * FLOOR * 6):
-        at_s, source = number / (20 * FLOOR), capture.stranger()
-        capture.ask(at_s, "crowd", source)
-        if at_s < 1.6:
-            capture.ask(at_s + 1, "retry", source)
-    capture.stream("flood", FLOODS["dns"], FLOOD_PER_S, 10, 15)
-    capture.run(replay)
-    assert 1 < max(capture.refused["crowd"]) < 1.6 and not capture.refused["retry"]
-    assert capture.passed("flood") <= 5 * (FLOOR + 0.03 * FLOOD_PER_S)
 
 
 @both_versions
@@ -334,18 +296,6 @@ def test_the_built_in_rules_hold_a_forger_within_one_network_to_one_sources_limi
     capture.stream("flood", lambda c: tcp(f"2001:db8:1::{c.port():x}:{c.port():x}"), 4000, 0, 2)
     verdicts = replay.verdicts(None, [(at_ns, frame) for at_ns, _, frame in capture.packets])
     assert sum(verdict.startswith("pass") for verdict in verdicts) <= 1000 + 2 * 200
-
-
-def test_status_says_why_it_backs_off(headgate, link):
-    headgate.start(RULES)
-    link.edge.udp_server(53)
-    per_s, capture = 10 * FLOOR, Capture()
-    queries = [udp(capture.stranger(), 53) for _ in range(30 * per_s)]
-    link.play([frame for pair in zip(queries[per_s // 2:], queries) for frame in pair],
-              2 * per_s, seconds=300)
-    wait_until(lambda: "udp/53: backed off, since" in headgate.cli("status").stdout, "the reason")
-    wait_until(lambda: 'service="udp/53",state="backed-off"} 1' in headgate.metrics().text,
-               "the series that the alert reads")
 
 
 def test_observe_shows_afterwards_what_it_would_have_refused_and_whose(headgate, link):

@@ -192,6 +192,19 @@ def test_a_public_time_server_loses_nothing_and_is_still_protected(replay, versi
     assert not capture.run(replay).refused["real"] and is_shed(capture, 2)
 
 
+@pytest.mark.parametrize("first_byte, size", [(0x23, 68), (0x19, 48)], ids=["keyed", "peer"])
+def test_a_time_client_at_port_123_is_no_reflector(replay, first_byte, size):
+    capture, request = Capture(), bytes([first_byte]) + bytes(size - 1)
+    for number in range(20):
+        source = capture.stranger()
+        for at_s in (number / 10, 257 + number / 10):
+            capture.add(at_s, "real", udp(source, 123, source_port=123, payload=request))
+            capture.add(at_s, None, udp(capture.edge, 123, source_port=123, to=source))
+    capture.stream("flood", lambda c: udp(reflector(c), 123, source_port=123,
+                                          payload=b"\x24" + bytes(47)), FLOOD_PER_S, 256, 259)
+    assert not capture.run(replay).refused["real"] and is_shed(capture, 3)
+
+
 def test_a_flood_of_time_requests_has_a_ceiling(replay):
     capture = Capture()
     capture.ask(0, None, capture.stranger(), 123)

@@ -9,7 +9,7 @@ import pytest
 
 from harness import guests
 from harness.capture import SECOND
-from harness.packets import SOURCE, icmp, tcp, udp
+from harness.packets import ACK, SOURCE, icmp, tcp, udp
 from harness.process import wait_until
 from harness.protected import FLOOD_PER_S, FLOOR, RULES, VXLAN, Capture, carpet, rtp
 
@@ -76,6 +76,36 @@ def test_a_port_without_a_socket_is_open_once_the_host_diverts_packets(headgate,
         link.edge.run(*command)
     same = [udp(SOURCE[4], 514)] * 2000
     wait_until(lambda: link.deliver(same) == same, "the port to open")
+
+
+def test_strays_in_sequence_make_a_connection_only_at_a_balancer(headgate, link):
+    """The firewall keeps the stack from resetting them."""
+    link.edge.sysctl("ipv4/ip_forward", 1)
+    link.edge.run(*nft("tcp dport 443 drop", "filter hook input")[0])
+    headgate.start(RULES)
+    ports = iter(range(2000, 3000))
+
+    def passing():
+        port = next(ports)
+        return len(link.deliver([tcp(SOURCE[4], 443, ACK, source_port=port, payload=b"data",
+                                     sequence=4 * number) for number in range(1000)]))
+
+    wait_until(lambda: passing() < 500, "the daemon to describe the host")
+    time.sleep(1)
+    assert passing() < 500
+    for command in DIVERSIONS["tc"](link.name):
+        link.edge.run(*command)
+    wait_until(lambda: time.sleep(0.5) or passing() == 1000, "the flow to be believed")
+
+
+@both_versions
+def test_only_the_hosts_own_pings_have_replies(headgate, link, version):
+    headgate.start(RULES)
+    wait_for_a_closed_port(link)
+    peer, kind = link.client_address[version], {4: 0, 6: 129}[version]
+    assert len(link.deliver([icmp(peer, kind)] * 1000)) < 500
+    link.edge.run("ping", "-c1", "-W1", peer, status=None)
+    assert len(link.deliver([icmp(peer, kind)] * 1000)) == 1000
 
 
 def test_a_firewall_that_only_filters_hides_no_closed_port(headgate, link):

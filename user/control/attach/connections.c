@@ -105,16 +105,22 @@ static void publish_hold(struct hg_globals *globals, enum egress_hold hold)
 		globals->lacks_egress = hold == EGRESS_ABSENT;
 }
 
+/* A finding about the host lapses without the daemon. Packets read it, so it is seldom written. */
+static void publish_finding(__u32 *until_s, bool holds)
+{
+	const uint32_t next_s =
+		holds ? (monotonic_ns() + DELIVERY_SURE_NS) >> HG_FLOW_TIME_SHIFT : 0;
+
+	if (*until_s != next_s)
+		*until_s = next_s;
+}
+
 /* Listening for changes would make the kernel report each element of a large nftables set. */
 static void publish_delivery(struct connections *connections)
 {
-	struct hg_globals *globals = connections->dataplane->globals;
 	const bool is_local = connections->has_unshared_interfaces && !may_forward_or_translate();
-	const uint32_t until_s =
-		is_local ? (monotonic_ns() + DELIVERY_SURE_NS) >> HG_FLOW_TIME_SHIFT : 0;
 
-	if (globals->only_local_until_s != until_s)
-		globals->only_local_until_s = until_s;
+	publish_finding(&connections->dataplane->globals->only_local_until_s, is_local);
 	if (is_local)
 		timer_set(connections->delivery_timer, DELIVERY_CHECK_NS);
 }
@@ -135,6 +141,7 @@ static int attach(struct connections *connections, struct error *err)
 	int first_rc = interfaces_read(&all, err), least_hold = EGRESS_LINK;
 	bool is_local = connections->rules->ruleset->config->protect.mode &&
 			!connections->rules->ruleset->config->tunnel_count;
+	bool is_unbalanced = is_local;
 	struct error later;
 
 	connections->may_be_attached = true;
@@ -151,6 +158,7 @@ static int attach(struct connections *connections, struct error *err)
 		connections->has_missed_traffic |= hold > 0 && !was_attached;
 		first_rc = first_rc ?: MIN(hold, 0);
 		is_local = is_local && is_unshared(&all, interface);
+		is_unbalanced = is_unbalanced && !may_be_balanced(&all, interface);
 		least_hold = MIN(least_hold, hold);
 		if (hold == EGRESS_BEHIND)
 			memcpy(connections->behind, interface->name, IF_NAMESIZE);
@@ -160,6 +168,7 @@ static int attach(struct connections *connections, struct error *err)
 			egress_attach(dataplane, interface, &later);
 	connections->has_unshared_interfaces = is_local;
 	publish_delivery(connections);
+	publish_finding(&dataplane->globals->unbalanced_until_s, is_unbalanced);
 	publish_hold(dataplane->globals, first_rc ? EGRESS_ABSENT : least_hold);
 	return first_rc;
 }

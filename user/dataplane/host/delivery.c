@@ -133,9 +133,25 @@ bool is_unshared(const struct interfaces *all, const struct interface *interface
 	       !sysctl_number(text_format("ipv4/conf/%s/forwarding", interface->name).s, 1);
 }
 
+static bool has_ipvs(void)
+{
+	return !access("/proc/net/ip_vs", F_OK);
+}
+
+bool may_be_balanced(const struct interfaces *all, const struct interface *interface)
+{
+	const int top = interface->master ?: interface->index;
+
+	for_each_interface(other, all)
+		if ((other == interface || other->index == top || other->parent == top) &&
+		    has_ingress_filters(other->index))
+			return true;
+	return has_ipvs();
+}
+
 bool may_forward_or_translate(void)
 {
-	return !access("/proc/net/ip_vs", F_OK) || sysctl_number("ipv4/ip_forward", 1) ||
+	return has_ipvs() || sysctl_number("ipv4/ip_forward", 1) ||
 	       sysctl_number("ipv6/conf/all/forwarding", 0) ||
 	       has_table_before_routing("/proc/net/ip_tables_names") ||
 	       has_table_before_routing("/proc/net/ip6_tables_names") || nftables_may_divert();
