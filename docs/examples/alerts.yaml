@@ -28,7 +28,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "A flood reaches {{ $labels.service }}, because shedding it harmed real clients; see `headgate status`"
+          summary: "A crowd or a flood reaches {{ $labels.service }}, because those that were refused came back; see `headgate status`"
 
       - alert: HeadgateProtectShedding
         expr: headgate_protect_service{state="shedding"} == 1

@@ -82,6 +82,8 @@ def test_explain_does_not_blame_the_port_when_a_busy_nat_has_just_become_known(h
     flood(link, tcp("10.0.0.0"), sources=1 << 20)
     status_with(headgate, "tcp/443: under attack")
     nat = "192.0.2.1"
+    assert "one retry" in headgate.json("explain", nat, "--port", 443)["answer"]
+    assert "protect" not in headgate.json("explain", nat, "--port", 44)["answer"]
     link.play([tcp(nat, source_port=port) for port in range(1024, 21024)], FLOOD_PER_S)
     explained(headgate, nat, "because they are first contacts")
 

@@ -374,6 +374,7 @@ void explain_address(const struct explainer *explainer, const struct flow *flow,
 	};
 	query->facts = (struct explanation){
 		.address = xstrdup(address_text(address).s),
+		.port = query->flow.known & HG_WITH_PORT ? query->flow.port : 0,
 		.observing = dataplane_policy(dataplane)->observe,
 		.pause = time_left_until(dataplane->globals->paused_until_ns),
 		.returning = time_left_until(inspect_returning_until_ns(dataplane, address)),

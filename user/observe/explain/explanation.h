@@ -84,6 +84,7 @@ struct explained_rule {
 
 struct explanation {
 	char *address;
+	uint16_t port; /* that the caller gave, or 0; not in the JSON */
 	bool observing;
 	/* Each of these is NULL if it does not apply. */
 	struct time_left *pause, *returning;

@@ -249,6 +249,8 @@ const char *explain_why_shed(const struct flow *refused, bool is_known)
 		return "they are fragments of no datagram that passed";
 	if (is_tcp && !(refused->traits & HG_TRAIT_NEW))
 		return "they belong to no open connection";
+	if (is_known && refused->protocol == icmp_protocol(refused->address.family))
+		return JUNK_OR_FIRST("they answer no ping of this host");
 	if (!is_known || !refused->port)
 		return "they are first contacts, and those are over the floor. A real client gets in at its retry";
 	if (!is_tcp && hg_is_amplifier(refused->source_port))
@@ -283,6 +285,13 @@ static bool is_left_to_protect(const struct explanation *facts, const char *reas
 	return facts->protect && !facts->pause && !facts->allow && !facts->trust;
 }
 
+static bool names_another_port(const char *service, uint16_t port)
+{
+	const char *number = strpbrk(service, "123456789");
+
+	return number && strtoul(number, NULL, 10) != port;
+}
+
 /* The samples can miss a light source, so this adds what `protect` may be doing to it. */
 static void add_shedding(struct explanation *facts)
 {
@@ -291,7 +300,9 @@ static void add_shedding(struct explanation *facts)
 	for (size_t i = facts->protect->service_count; i--;) {
 		const struct status_service *service = &facts->protect->services[i];
 
-		if (strcmp(service->state, protect_refuses(facts) ? "shedding" : "would-shed") != 0)
+		if (strcmp(service->state, protect_refuses(facts) ? "shedding" : "would-shed") !=
+			    0 ||
+		    (facts->port && names_another_port(service->name, facts->port)))
 			continue;
 		shed = service->name;
 		/* No retry helps a stray or a lone fragment. */

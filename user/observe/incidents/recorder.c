@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/timer.h"
 #include "base/worker.h"
+#include "dataplane/maps/protect.h"
 #include "observe/incidents/detector.h"
 #include "observe/incidents/vectors.h"
 
@@ -233,6 +234,18 @@ static void record(struct recorder *recorder, const struct second *second, unsig
 	recorder->has_changed |= incident->id && from_s < incident->latest_s + INCIDENT_MARGIN_S;
 }
 
+/* A crowd looks forged until its first retries, which come after the incident was described. */
+static void heed_crowds(struct recorder *recorder)
+{
+	const struct watched_services services = protect_services(recorder->options.dataplane);
+
+	for (size_t i = 0; i < services.count; i++)
+		if (services.items[i].state == SERVICE_BACKED_OFF && services.items[i].port)
+			recorder->has_changed |=
+				doubt_forgery(&recorder->incident, services.items[i].port);
+	free(services.items);
+}
+
 static void end_if_quiet(struct recorder *recorder, uint64_t time_s)
 {
 	struct incident *incident = &recorder->incident;
@@ -276,6 +289,8 @@ static void on_timer(evutil_socket_t fd, short what, void *argument)
 
 	end_if_quiet(recorder, from_s);
 	record(recorder, second, alarms, from_s);
+	if (recorder->incident.id)
+		heed_crowds(recorder);
 	if (!keeps_sources(recorder))
 		incident_forget_sources(&recorder->incident);
 	analyse_if_due(recorder, alarms);

@@ -2,6 +2,7 @@
 #include "observe/incidents/vectors.h"
 
 #include <math.h>
+#include <string.h>
 #include <netinet/tcp.h>
 
 #include "observe/floods/candidates.h"
@@ -21,6 +22,9 @@
 #define LEAST_FORGED_SOURCES 20
 #define COUNTABLE_SOURCES 100
 #define CROWD_SHARE 0.02
+
+#define FORGED "forged "
+#define REAL_OR_FORGED " from new sources, real or forged"
 
 struct search {
 	const struct stretch *stretch;
@@ -258,10 +262,10 @@ static void add_vector(const struct search *search, const struct signature *serv
 	const bool is_forged = may_be_forged && !is_untested(service, flood);
 	CLEANUP(vector)
 	struct vector vector = {
-		.text = xasprintf("%s%s to %s%s", is_forged ? "forged " : "", kind.s,
+		.text = xasprintf("%s%s to %s%s", is_forged ? FORGED : "", kind.s,
 				  target_text(&upstream.target, addresses, port).s,
 				  is_forged	? "" :
-				  may_be_forged ? " from new sources, real or forged" :
+				  may_be_forged ? REAL_OR_FORGED :
 						  sources_text(&sources).s),
 		.kind = xstrdup(kind.s),
 		.target = xstrdup(addresses > 1 ? prefix_text(&upstream.target).s :
@@ -388,6 +392,25 @@ void find_vectors(const struct stretch *stretch, const struct traffic *calm, str
 		.would_refuse = llround(search.other_observed_per_s * now.seconds),
 		.usual = llround(other_share * stretch->usual_per_s * now.seconds),
 	};
+}
+
+bool doubt_forgery(struct incident *incident, uint16_t port)
+{
+	bool has_changed = false;
+
+	for (size_t i = 0; i < incident->vector_count; i++) {
+		struct vector *vector = &incident->vectors[i];
+
+		if (!vector->is_forged || vector->port != port)
+			continue;
+
+		CLEANUP(free) char *text = vector->text;
+
+		vector->text = xasprintf("%s" REAL_OR_FORGED, text + strnlen(text, strlen(FORGED)));
+		vector->is_forged = false;
+		has_changed = true;
+	}
+	return has_changed;
 }
 
 void add_findings(struct incident *incident, const struct incident *findings)
