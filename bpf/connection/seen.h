@@ -13,13 +13,14 @@ enum sighting {
 	SIGHTING_UNASKED,
 	SIGHTING_FIRST,	 /* Its like has not come before. */
 	SIGHTING_LATE,	 /* Its like came too long ago, but its ring still has it. */
-	SIGHTING_EARLY,	 /* Its like came only just now. */
+	SIGHTING_BURST,	 /* Its like came just now, sooner than any client retries. */
+	SIGHTING_EARLY,	 /* Its like came too lately for it to count as seen. */
 	SIGHTING_SERVED, /* `protect` has let its source in at this port, while there was no flood.
 			  */
 
 	/* The rest count as seen. */
 	SIGHTING_REPEAT,   /* Its like came a moment ago. */
-	SIGHTING_SEQUEL,   /* So did this datagram's, but that was let in, so this is no retry. */
+	SIGHTING_SEQUEL,   /* A regular client sent its like a moment ago, so it is no retry. */
 	SIGHTING_FAMILIAR, /* Its source has come back to this port before. */
 	SIGHTING_UNSURE,   /* There was no room to remember, so it may be a repeat. */
 };
@@ -49,6 +50,8 @@ enum served {
 #define SEEN_SKEW_STEPS 2
 
 #define SEEN_AFTER_STEPS ((HG_SEEN_AFTER_NS - LONGEST_TICK_NS) >> SEEN_STEP_SHIFT)
+
+#define BURST_STEPS (70000000ULL >> SEEN_STEP_SHIFT)
 
 /* A repeat that comes too soon leaves no entry, so the first one lasts for both. */
 #define SEEN_LASTS_NS (HG_FIRST_PACKET_LASTS_NS + HG_SEEN_AFTER_NS + 2 * LONGEST_TICK_NS)
@@ -181,9 +184,14 @@ VERIFIED_ALONE int find_like(__u64 key, __u64 now_ns)
 
 		if (likely((held ^ entry) > SEEN_TIME_MASK) || !is_fresh_entry(i, head, now_s))
 			continue;
-		if (age_in_steps(held, entry) < (int)SEEN_AFTER_STEPS)
-			return was_full ? SIGHTING_UNSURE : SIGHTING_EARLY;
-		if (age_in_steps(held, entry) <= (int)SEEN_LASTS_STEPS)
+
+		const int age_steps = age_in_steps(held, entry);
+
+		if (age_steps < (int)SEEN_AFTER_STEPS)
+			return was_full			    ? SIGHTING_UNSURE :
+			       age_steps < (int)BURST_STEPS ? SIGHTING_BURST :
+							      SIGHTING_EARLY;
+		if (age_steps <= (int)SEEN_LASTS_STEPS)
 			return SIGHTING_REPEAT;
 	}
 	return SIGHTING_FIRST;

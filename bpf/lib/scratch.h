@@ -88,10 +88,9 @@ HG_INLINE struct scratch *this_scratch(void)
 struct passed_datagram {
 	__u64 key;
 	__u64 rules;
-	__u32 until_s;
+	__u32 until_s : 31, policy : 1; /* Two entries thus fill a cache line. */
 	__u16 source_port, port;
 	struct packet_cache cache;
-	__u8 policy;
 };
 
 /* A datagram whose first fragment was refused for @reason, or has not come yet. */

@@ -134,8 +134,7 @@ VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet 
 	return is_doubtful && guess == A_LISTENER ? MAYBE_A_LISTENER : guess;
 }
 
-/* A router may not see its guests' pings, so this judges only replies to the host's own addresses.
- */
+/* The pings of a guest, or inside a tunnel, may have left unseen. */
 VERIFIED_ALONE int answers_no_ping(const struct hg_headers *headers)
 {
 	const struct hg_protect *state = protect_state();
@@ -143,8 +142,8 @@ VERIFIED_ALONE int answers_no_ping(const struct hg_headers *headers)
 	return state && headers && headers->protocol == icmp_protocol(headers->family) &&
 	       headers->icmp_type ==
 		       (headers->family == HG_IPV4 ? ICMP_ECHO_REPLY : ICMPV6_ECHO_REPLY) &&
-	       is_for_this_host(state, headers) && !was_requested(key_of_ping(&headers->source)) &&
-	       !is_blind_at(headers);
+	       is_for_this_host(state, headers) && !policy_at(policies.active)->tunnel_count &&
+	       !was_requested(key_of_ping(&headers->source)) && !is_blind_at(headers);
 }
 
 HG_INLINE bool finds_a_service(struct xdp_md *ctx, struct hg_protect *state,

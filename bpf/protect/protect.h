@@ -152,7 +152,7 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct hg_protect *state, stru
 		       !gets_second_chance(state, packet, cost_ns);
 	packet->cache.took_token = true;
 	note_admission(headers, charged);
-	count_at(service, HG_TALLY_PASSED, now_ns);
+	add_to_tally(state, service, HG_TALLY_PASSED, now_ns);
 	return false;
 }
 
@@ -229,7 +229,7 @@ VERIFIED_ALONE int note_fragmenting(const struct packet *packet)
 	const struct hg_headers *headers = &packet->headers;
 
 	if (packet->cache.proof > PROOF_NONE ||
-	    (packet->cache.sighting >= SIGHTING_EARLY && !hg_is_amplifier(headers->source_port)))
+	    (packet->cache.sighting >= SIGHTING_BURST && !hg_is_amplifier(headers->source_port)))
 		expect_fragments(&headers->source, &headers->destination, headers);
 	return 0;
 }

@@ -145,18 +145,25 @@ VERIFIED_ALONE int note_icmp(struct __sk_buff *skb, __u32 offset, __u32 family)
 {
 	const bool is_ipv4 = family == HG_IPV4;
 	const __u32 end = offset + ip_header_bytes(family);
+	struct extension_header fragment = { .next = protocol_at(skb, offset, family) };
 	union hg_address remote = {};
 	struct icmp_header icmp;
+	__u32 icmp_offset = end;
 
-	if (protocol_at(skb, offset, family) != icmp_protocol(family) ||
-	    bpf_skb_load_bytes(skb, end, &icmp, sizeof(icmp)))
+	if (!is_ipv4 && fragment.next == IPPROTO_FRAGMENT) {
+		bpf_skb_load_bytes(skb, end, &fragment, sizeof(fragment));
+		icmp_offset += sizeof(fragment);
+	}
+	if (fragment.next != icmp_protocol(family) ||
+	    (fragment.fragment & bpf_htons(IPV6_FRAGMENT_OFFSET)) ||
+	    bpf_skb_load_bytes(skb, icmp_offset, &icmp, sizeof(icmp)))
 		return 0;
 	load_destination(skb, end, family, &remote);
 	if (icmp.type == (is_ipv4 ? ICMP_ECHO_REQUEST : ICMPV6_ECHO_REQUEST)) {
 		await_answer(&remote, family, icmp_protocol(family), 0);
 		note_request(key_of_ping(&remote));
 	} else if (says_unreachable(&icmp, is_ipv4)) {
-		note_error(skb, &remote, end + sizeof(icmp), family);
+		note_error(skb, &remote, icmp_offset + sizeof(icmp), family);
 	}
 	return 0;
 }

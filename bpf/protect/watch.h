@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * `protect` watches its own harm. Whoever retries after a refusal is real, so if half of the
- * refused do, the excess is a crowd and no flood. The service then gets a second budget that fits
- * the crowd. `status` reads the same counts.
+ * Counts what happens at each budget of `protect`, for back_off.h and for `status`.
  *
  * A service takes a watch when it needs one, and keeps it until it has been quiet for two seconds.
  * Each CPU counts by itself, and adds its counts to the shared watch 60 times a second.
@@ -10,22 +8,10 @@
 #pragma once
 
 #include "lib/scratch.h"
-#include "connection/services.h"
+#include "protect/back_off.h"
 
-#define EPOCH_NS (1ULL << HG_EPOCH_SHIFT)
 #define TALLY_PERIOD_SHIFT 24
 #define PERIODS_PER_EPOCH (1U << (HG_EPOCH_SHIFT - TALLY_PERIOD_SHIFT))
-
-/* Fewer refusals in an epoch are no evidence either way. */
-#define LEAST_EVIDENCE 8
-
-/* Some clients first retry after 5 s. If most have not by then, a flood has joined the crowd. */
-#define RETRY_DUE_EPOCHS 24
-
-/* In an epoch a second budget changes by this part. So it can double in 1.4 s, and halve in 3 min.
- */
-#define GROWING_PARTS 8
-#define SHRINKING_PARTS 1024
 
 HG_INLINE struct hg_watch *watch_at(struct hg_protect *state, __u64 index)
 {
@@ -45,73 +31,6 @@ HG_INLINE __u32 period_of(__u64 now_ns)
 HG_INLINE __u32 epoch_of(__u64 now_ns)
 {
 	return now_ns >> HG_EPOCH_SHIFT;
-}
-
-HG_INLINE __u64 floor_per_epoch(void)
-{
-	return EPOCH_NS / policy_at(policies.active)->floor_cost_ns;
-}
-
-/* Gives the second budget room for half as many again as were refused, and for half a floor. */
-HG_INLINE void back_off(struct hg_watch *watch, __u32 epoch)
-{
-	const __u64 before = hg_backs_off(watch, epoch) ? EPOCH_NS / watch->extra_cost_ns : 0;
-	const __u64 spare = floor_per_epoch() / 2;
-	const __u64 tokens =
-		hg_max(hg_max(before, spare) + watch->counts[HG_TALLY_REFUSED] * 3ULL / 2,
-		       spare + watch->counts[HG_TALLY_RETRIED] * 3ULL / 2);
-
-	watch->extra_cost_ns = EPOCH_NS / tokens ?: 1;
-	watch->extra_needed_epoch = epoch;
-}
-
-HG_INLINE bool is_for_tcp(__u32 budget_id)
-{
-	return budget_id < HG_BUDGET_UDP || budget_id == HG_BUDGET_IDLE_TCP ||
-	       budget_id == HG_BUDGET_RANGES_TCP;
-}
-
-/*
- * Keeps the second budget half as large again as its crowd. It follows no jump beyond that room,
- * which may be a flood. A TCP crowd soon pays with handshakes, so what still needs it is no crowd.
- */
-HG_INLINE void follow_crowd(struct hg_watch *watch, __u32 epoch)
-{
-	const __u64 cost_ns = watch->extra_cost_ns;
-	const __u64 used_ns = watch->counts[HG_TALLY_EXTRA] * cost_ns;
-
-	if (!used_ns || !hg_backs_off(watch, epoch) || is_for_tcp(watch->budget_id))
-		return;
-	watch->extra_needed_epoch = epoch;
-	if (used_ns * 3 / 2 < EPOCH_NS)
-		watch->extra_cost_ns += cost_ns / SHRINKING_PARTS;
-	else if (used_ns * 4 / 3 > EPOCH_NS && used_ns <= EPOCH_NS &&
-		 !watch->counts[HG_TALLY_REFUSED])
-		watch->extra_cost_ns -= cost_ns / GROWING_PARTS;
-}
-
-/* One CPU calls this for each epoch that has @ended. */
-HG_INLINE void review_epoch(struct hg_watch *watch, __u32 ended, __u32 epoch)
-{
-	const __u64 refused = watch->counts[HG_TALLY_REFUSED];
-	const __u64 retried = watch->counts[HG_TALLY_RETRIED];
-	const bool is_a_crowd = 2 * retried >= refused;
-	/* A crowd on many ports may be refused at one budget, and come back at another. */
-	const bool has_evidence =
-		refused >= LEAST_EVIDENCE || retried >= floor_per_epoch() + LEAST_EVIDENCE;
-
-	follow_crowd(watch, epoch);
-	if (has_evidence && is_a_crowd && !watch->is_new)
-		back_off(watch, epoch);
-	watch->unanswered_epochs = has_evidence && !is_a_crowd ? watch->unanswered_epochs + 1 : 0;
-	if (watch->unanswered_epochs > RETRY_DUE_EPOCHS)
-		watch->extra_cost_ns = 0;
-	watch->is_new = false;
-#pragma unroll
-	for (int i = 0; i < HG_TALLIES; i++) {
-		watch->last_counts[i] = epoch == ended + 1 ? watch->counts[i] : 0;
-		watch->counts[i] = 0;
-	}
 }
 
 /* Adds a CPU's counts to their watch. */
@@ -151,8 +70,9 @@ HG_INLINE bool gives_way_to(struct hg_protect *state, const struct hg_watch *wat
 }
 
 /*
- * A service tries one watch at random, so no choice of ports can block it. A media server has more
- * ports than there are watches, so a packet that passes tries only in one period of each epoch.
+ * A service tries one of its watches at random, so a flood on a few ports cannot block it. A media
+ * server has more ports than there are watches, so a packet that passes tries only in one period of
+ * each epoch.
  */
 VERIFIED_ALONE int take_watch(__u32 budget_id, __u32 kind, __u64 now_ns)
 {
@@ -166,12 +86,12 @@ VERIFIED_ALONE int take_watch(__u32 budget_id, __u32 kind, __u64 now_ns)
 		if (!refuses && (period_of(now_ns) + budget_id) % PERIODS_PER_EPOCH)
 			return 0;
 
-		const __u32 place = bpf_get_prandom_u32() % HG_SERVICE_WATCHES;
+		const __u8 choice = bpf_get_prandom_u32();
 
-		if (!gives_way_to(state, watch_at(state, HG_SHARED_BUDGETS + place),
+		if (!gives_way_to(state, watch_at(state, hg_watch_of_choice(budget_id, choice)),
 				  rank_of(state, budget_id, refuses, now_ns), now_ns))
 			return 0;
-		state->watch_places[bounded(budget_id, HG_BUDGET_IDLE_TCP)] = place;
+		state->watch_choices[bounded(budget_id, HG_BUDGET_IDLE_TCP)] = choice;
 	}
 	*watch_of(state, budget_id) = (struct hg_watch){
 		.budget_id = budget_id,
@@ -213,13 +133,4 @@ HG_INLINE void add_to_tally(const struct hg_protect *state, __u32 budget_id, __u
 		tally->counts[bounded(kind, HG_TALLIES)]++;
 	else if (!start_tally(budget_id, kind, now_ns))
 		take_watch(budget_id, kind, now_ns);
-}
-
-VERIFIED_ALONE int count_at(__u32 budget_id, __u32 kind, __u64 now_ns)
-{
-	const struct hg_protect *state = protect_state();
-
-	if (state)
-		add_to_tally(state, budget_id, kind, now_ns);
-	return 0;
 }

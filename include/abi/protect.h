@@ -77,7 +77,7 @@ enum hg_tally {
 	HG_TALLY_REFUSED,
 	HG_TALLY_RETRIED, /* came again a moment after the first try */
 	HG_TALLY_PASSED,  /* without an open TCP or QUIC connection */
-	HG_TALLY_EXTRA,	  /* took a token of the second budget */
+	HG_TALLY_EXTRA,	  /* took a token of the extra budget */
 	HG_TALLIES,
 };
 
@@ -92,9 +92,10 @@ struct hg_watch {
 	__u32 last_counts[HG_TALLIES]; /* in the epoch before it */
 	__u32 refused_epoch;	       /* the last one with a refusal */
 	__u16 unanswered_epochs;       /* in a row, in which the refused did not retry */
-	__u16 is_new; /* @epoch is counted only in part, so it cannot size a second budget. */
+	__u8 is_new;	   /* @epoch is counted only in part, so it cannot size an extra budget. */
+	__u8 growths_left; /* until retries must show again that the crowd is real */
 
-	/* While it backs off, the service has a second budget. */
+	/* While it backs off, the service has an extra budget. */
 	__u64 extra_full_ns;
 	__u32 extra_cost_ns; /* or 0 */
 	__u32 extra_needed_epoch;
@@ -119,7 +120,8 @@ struct hg_reserve {
 
 #define HG_TRAILS 32768
 #define HG_WATCH_LASTS_EPOCHS 8
-#define HG_WATCHES 1024
+#define HG_SERVICE_WATCHES 1024
+#define HG_WATCHES (HG_SHARED_BUDGETS + HG_SERVICE_WATCHES)
 #define HG_OWN_ADDRESS_SLOTS 1024
 #define HG_SECOND_CHANCE_SLOTS 4096
 
@@ -133,7 +135,7 @@ struct hg_protect {
 	__u32 trails[HG_TRAILS]; /* see bpf/protect/strays.h */
 	struct hg_port_block port_blocks[HG_PORT_BLOCKS];
 	struct hg_budget budgets[HG_BUDGETS];
-	__u16 watch_places[HG_BUDGET_IDLE_TCP]; /* by service; see hg_watch_index() */
+	__u8 watch_choices[HG_BUDGET_IDLE_TCP]; /* by service; see hg_watch_index() */
 };
 
 _Static_assert(sizeof(struct hg_watch) == 64 && sizeof(struct hg_budget) == 16, "pinned layout");
@@ -175,7 +177,11 @@ HG_INLINE __u32 hg_shared_budget_of(const struct hg_protect *state, const struct
 	return HG_NO_SHARED_BUDGET;
 }
 
-#define HG_SERVICE_WATCHES (HG_WATCHES - HG_SHARED_BUDGETS)
+/* A service can choose among 256 watches. The step is odd, so that they all differ. */
+HG_INLINE __u64 hg_watch_of_choice(__u32 service, __u8 choice)
+{
+	return HG_SHARED_BUDGETS + (service + choice * 5U) % HG_SERVICE_WATCHES;
+}
 
 /*
  * The shared budgets have the first watches to themselves. For a service this returns the watch
@@ -185,7 +191,8 @@ HG_INLINE __u64 hg_watch_index(const struct hg_protect *state, __u32 budget_id)
 {
 	if (budget_id >= HG_BUDGET_IDLE_TCP)
 		return budget_id - HG_BUDGET_IDLE_TCP;
-	return HG_SHARED_BUDGETS + state->watch_places[bounded(budget_id, HG_BUDGET_IDLE_TCP)];
+	return hg_watch_of_choice(budget_id,
+				  state->watch_choices[bounded(budget_id, HG_BUDGET_IDLE_TCP)]);
 }
 
 /* Another CPU's epoch may be one ahead. */

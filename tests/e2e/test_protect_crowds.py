@@ -76,8 +76,8 @@ def test_a_udp_crowd_that_goes_on_after_its_answers_needs_no_retries(replay):
     assert max(capture.run(replay).refused["crowd"], default=0) < 0.5
 
 
-def test_a_crowd_that_grows_is_shed_only_once(replay):
-    capture = resolvers(Capture(), lambda at_s: 2 + 1.5 * at_s, 12, 2.5)
+def test_a_crowd_that_grows_is_not_shed_again(replay):
+    capture = resolvers(Capture(), lambda at_s: 2 + 1.5 * at_s, 8, 2.5)
     assert is_admitted_after(capture.run(replay), 2.5)
 
 
@@ -117,6 +117,45 @@ def test_syns_that_were_repeated_for_a_moment_open_no_way_for_a_flood(replay):
     capture.run(replay)
     assert max(capture.refused["repeater"]) < 1.5
     assert sum(at_s >= 6 for at_s in capture.refused["flood"]) >= 0.94 * 2 * FLOOD_PER_S
+
+
+def test_a_large_flood_soon_ends_a_crowds_extra_budget(replay):
+    capture = resolvers(Capture(), lambda _: 5, 8, 2)
+    capture.stream("flood", FLOODS["dns"], FLOOD_PER_S, 4, 8)
+    assert sum(at_s >= 7 for at_s in capture.run(replay).refused["flood"]) >= 0.97 * FLOOD_PER_S
+
+
+def test_a_flood_that_grows_from_a_small_crowd_is_shed(replay):
+    capture = resolvers(Capture(), lambda _: 2, 30, 2.5)
+    for second in range(3, 30):
+        capture.stream("flood", FLOODS["dns"], min(0.2 * 1.3 ** second, 40) * FLOOR, second,
+                       second + 1)
+    capture.run(replay)
+    assert sum(at_s >= 25 for at_s in capture.refused["flood"]) >= 0.94 * 5 * FLOOD_PER_S
+
+
+def test_replies_of_several_datagrams_are_no_retries(replay):
+    capture = Capture()
+    reflectors = [capture.stranger() for _ in range(200)]
+    capture.stream("reflection", lambda c: [udp(c.rng.choice(reflectors), c.port(),
+                                                source_port=27015)] * 3, FLOOD_PER_S / 3, 0, 5)
+    capture.stream("flood", FLOODS["udp-any-port"], FLOOD_PER_S / 4, 0, 5)
+    assert capture.run(replay).passed("flood") <= 5 * (FLOOR + 0.03 * FLOOD_PER_S)
+
+
+def test_a_crowd_that_has_left_opens_no_way_for_a_flood(replay):
+    """Each crowd ends at another point of an epoch, and is gone before its retries come."""
+    capture, ports = Capture(), range(53, 57)
+    for port in ports:
+        for number in range(1000 + 67 * (port - 53)):
+            source = capture.stranger()
+            capture.add(number / 1000, "crowd", udp(source, port))
+            capture.ask(number / 1000 + 2, "retry", source, port)
+    for port in ports:
+        capture.stream("flood", lambda c: udp(c.stranger(), port), 25 * FLOOR, 3000, 3002)
+    capture.stream("spread", FLOODS["udp-any-port"], FLOOD_PER_S, 3000, 3002)
+    assert capture.run(replay).passed("flood") <= len(ports) * 3.1 * FLOOR
+    assert capture.passed("spread") <= 2 * (FLOOR + 0.03 * FLOOD_PER_S) + 2 * FLOOR
 
 
 def test_a_surge_of_regular_clients_opens_no_way_for_a_flood(replay):

@@ -98,13 +98,13 @@ def test_strays_in_sequence_make_a_connection_only_at_a_balancer(headgate, link)
     wait_until(lambda: time.sleep(0.5) or passing() == 1000, "the flow to be believed")
 
 
-@both_versions
-def test_only_the_hosts_own_pings_have_replies(headgate, link, version):
+@pytest.mark.parametrize("version, size", [(4, "56"), (6, "2000")])
+def test_only_the_hosts_own_pings_have_replies(headgate, link, version, size):
     headgate.start(RULES)
     wait_for_a_closed_port(link)
     peer, kind = link.client_address[version], {4: 0, 6: 129}[version]
     assert len(link.deliver([icmp(peer, kind)] * 1000)) < 500
-    link.edge.run("ping", "-c1", "-W1", peer, status=None)
+    link.edge.run("ping", "-c1", "-W1", "-s", size, peer, status=None)
     assert len(link.deliver([icmp(peer, kind)] * 1000)) == 1000
 
 

@@ -72,6 +72,7 @@ static uint64_t add_service(struct watched_services *services, const struct hg_w
 		return passed_per_s;
 	*array_append(services->items, services->count) = (struct watched_service){
 		.name = budget_name(id),
+		.is_tcp = id < HG_BUDGET_UDP,
 		.port = id < HG_BUDGET_PROTOCOL ? id % HG_BUDGET_UDP : 0,
 		.state = backs_off ? SERVICE_BACKED_OFF :
 			 !refuses  ? SERVICE_BUSY :

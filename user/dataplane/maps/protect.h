@@ -14,7 +14,8 @@ enum service_state {
 
 struct watched_service {
 	struct text name; /* such as "tcp/443" */
-	uint16_t port;	  /* or 0 */
+	bool is_tcp;
+	uint16_t port; /* or 0 */
 	enum service_state state;
 	bool is_busy; /* A service in any other state can be that too. */
 	uint64_t refused_per_s, passed_per_s;

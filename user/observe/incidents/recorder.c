@@ -239,10 +239,10 @@ static void heed_crowds(struct recorder *recorder)
 {
 	const struct watched_services services = protect_services(recorder->options.dataplane);
 
-	for (size_t i = 0; i < services.count; i++)
-		if (services.items[i].state == SERVICE_BACKED_OFF && services.items[i].port)
+	for_each_item(service, &services)
+		if (service->state == SERVICE_BACKED_OFF && service->port)
 			recorder->has_changed |=
-				doubt_forgery(&recorder->incident, services.items[i].port);
+				doubt_forgery(&recorder->incident, service->is_tcp, service->port);
 	free(services.items);
 }
 

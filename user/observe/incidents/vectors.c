@@ -394,14 +394,22 @@ void find_vectors(const struct stretch *stretch, const struct traffic *calm, str
 	};
 }
 
-bool doubt_forgery(struct incident *incident, uint16_t port)
+/* A stored vector has no protocol, but its kind tells whether it opens TCP or UDP flows. */
+static bool is_first_contact(const char *kind, bool is_tcp)
+{
+	return is_tcp ? !strcmp(kind, "SYNs") :
+			strstr(kind, "UDP") || strstr(kind, "QUIC") || strstr(kind, "queries");
+}
+
+bool doubt_forgery(struct incident *incident, bool is_tcp, uint16_t port)
 {
 	bool has_changed = false;
 
 	for (size_t i = 0; i < incident->vector_count; i++) {
 		struct vector *vector = &incident->vectors[i];
 
-		if (!vector->is_forged || vector->port != port)
+		if (!vector->is_forged || vector->port != port ||
+		    !is_first_contact(vector->kind, is_tcp))
 			continue;
 
 		CLEANUP(free) char *text = vector->text;

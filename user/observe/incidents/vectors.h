@@ -24,4 +24,4 @@ void find_vectors(const struct stretch *stretch, const struct traffic *calm, str
 void add_findings(struct incident *incident, const struct incident *findings);
 
 /* Takes back the finding that what went to @port was forged. Returns whether there was one. */
-bool doubt_forgery(struct incident *incident, uint16_t port);
+bool doubt_forgery(struct incident *incident, bool is_tcp, uint16_t port);
