@@ -20,7 +20,7 @@ from harness.service import WITH_UNIT_CAPABILITIES, unit_setting
 BUILD_S = 600
 # -Wcast-qual stands for a newer compiler's warnings. Optimizing would take most of the time.
 USERS_FLAGS = ["CFLAGS=-O0 -flto -std=c11 -Wcast-qual", "CPPFLAGS=-D_FORTIFY_SOURCE=3",
-               "LDFLAGS=-Wl,--as-needed"]
+               "LDFLAGS=-Wl,--as-needed", "WERROR="]
 
 pytestmark = [pytest.mark.xdist_group("package"), pytest.mark.unsanitized]
 

@@ -79,7 +79,8 @@ int main(int argc, char **argv)
 {
 	static struct pattern patterns[MAX_PATTERNS];
 	uint64_t gap_ns, start_ns, end_ns, due_ns, sent = 0, pulses = 1;
-	unsigned short dice[3] = { 1, 2, 3 }, datagram_dice[3] = { 0 };
+	/* A forger that takes over from another must not repeat its packets, as retries do. */
+	unsigned short dice[3] = { 1, 2, getpid() }, datagram_dice[3] = { 0 };
 	int fd, count = argc - 4;
 
 	if (count < 1 || count > MAX_PATTERNS)
