@@ -14,7 +14,7 @@ enum sighting {
 	SIGHTING_FIRST,	 /* Its like has not come before. */
 	SIGHTING_LATE,	 /* Its like came too long ago, but its ring still has it. */
 	SIGHTING_BURST,	 /* Its like came just now, sooner than any client retries. */
-	SIGHTING_EARLY,	 /* Its like came too lately for it to count as seen. */
+	SIGHTING_EARLY,	 /* Its like came under 0.2 s ago, which is too soon to count as seen. */
 	SIGHTING_SERVED, /* `protect` has let its source in at this port, while there was no flood.
 			  */
 

@@ -31,6 +31,15 @@ HG_INLINE __u64 floor_per_epoch(void)
 	return EPOCH_NS / policy_at(policies.active)->floor_cost_ns;
 }
 
+/*
+ * A range's refusals miss much of its crowd: earned tokens hide some, and others were counted
+ * before the ports became a range. So there its retries count as refusals that were not seen.
+ */
+HG_INLINE __u64 unseen_refusals(const struct hg_watch *watch)
+{
+	return watch->budget_id == HG_BUDGET_RANGES_UDP ? watch->counts[HG_TALLY_RETRIED] : 0;
+}
+
 /* Gives the extra budget room for half as many again as were refused, and for half a floor. */
 HG_INLINE void back_off(struct hg_watch *watch, __u32 epoch)
 {
@@ -38,7 +47,7 @@ HG_INLINE void back_off(struct hg_watch *watch, __u32 epoch)
 	const __u64 spare = floor_per_epoch() / 2;
 	const __u64 tokens =
 		hg_max(hg_max(before, spare) + watch->counts[HG_TALLY_REFUSED] * 3ULL / 2,
-		       spare + watch->counts[HG_TALLY_RETRIED] * 3ULL / 2);
+		       spare + unseen_refusals(watch) * 3 / 2);
 
 	watch->extra_cost_ns = EPOCH_NS / tokens ?: 1;
 	watch->extra_needed_epoch = epoch;
@@ -79,10 +88,8 @@ HG_INLINE void review_epoch(struct hg_watch *watch, __u32 ended, __u32 epoch)
 	const __u64 retried = watch->counts[HG_TALLY_RETRIED];
 	const bool is_a_crowd = 2 * retried >= refused;
 	const bool admits_a_third = 2ULL * watch->counts[HG_TALLY_EXTRA] >= refused;
-	/* A crowd on many ports may be refused at one shared budget, and come back at another. */
-	const bool has_evidence =
-		refused >= LEAST_EVIDENCE || (watch->budget_id >= HG_BUDGET_IDLE_TCP &&
-					      retried >= floor_per_epoch() + LEAST_EVIDENCE);
+	const bool has_evidence = refused >= LEAST_EVIDENCE ||
+				  unseen_refusals(watch) >= floor_per_epoch() + LEAST_EVIDENCE;
 
 	follow_crowd(watch, epoch);
 	/* After a pause, the counts are of a crowd that has left. */

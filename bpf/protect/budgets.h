@@ -70,8 +70,7 @@ HG_INLINE bool take_earned_token(struct hg_budget *budget, __u64 now_ns)
 	return true;
 }
 
-/* Takes a packet for which @budget_id has no room. If that is shared, @earner is the service's own.
- */
+/* @budget_id has no room for a packet. If it is shared, @earner is the service's own budget. */
 HG_INLINE enum charged refuse_at(struct hg_protect *state, __u32 budget_id,
 				 struct hg_budget *earner, __u64 now_ns)
 {

@@ -134,7 +134,7 @@ VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet 
 	return is_doubtful && guess == A_LISTENER ? MAYBE_A_LISTENER : guess;
 }
 
-/* The pings of a guest, or inside a tunnel, may have left unseen. */
+/* Finds an unasked ping reply. A guest's ping, or one inside a tunnel, may have left unseen. */
 VERIFIED_ALONE int answers_no_ping(const struct hg_headers *headers)
 {
 	const struct hg_protect *state = protect_state();

@@ -44,7 +44,7 @@ struct hg_globals {
 	__u32 awaits_cookie_acks;  /* see bpf/action/cookie_check.h */
 	__u32 egress_sure_until_s; /* After this, the egress program may be gone. */
 	__u32 sample_burst;	   /* see struct hg_sampler; 0 while nobody wants samples */
-	__u32 unbalanced_until_s;  /* No load balancer takes packets for own addresses. */
+	__u32 unbalanced_until_s;  /* No load balancer is at this host's addresses. */
 	__u64 unix_offset_ns;	   /* Unix time less monotonic time; 0 in a replay */
 	struct hg_audit audit;
 	__u32 lacks_egress;	  /* An interface has not taken the egress program. */

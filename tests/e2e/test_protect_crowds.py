@@ -197,3 +197,11 @@ def test_an_incident_takes_back_that_a_crowd_was_forged(headgate, link):
     wait_until(lambda: "real or forged" in headgate.cli("incident", incident["id"]).stdout,
                "the doubt")
     assert not headgate.json("incident", incident["id"])["vectors"][0]["forged"]
+
+
+def test_a_forger_who_starts_again_from_the_same_seed_is_no_crowd(replay):
+    capture = Capture()
+    frames = [FLOODS["dns"](capture) for _ in range(6 * FLOOD_PER_S)]
+    for number, frame in enumerate(frames[:FLOOD_PER_S] + frames):
+        capture.add(number / FLOOD_PER_S, "flood", frame)
+    assert sum(at_s >= 6 for at_s in capture.run(replay).refused["flood"]) >= 0.94 * FLOOD_PER_S
