@@ -52,8 +52,9 @@ HG_INLINE bool is_for_this_host(const struct hg_protect *state, const struct hg_
 {
 	const __u64 digest =
 		hg_source_hash(&globals.seed, 0, headers->family, &headers->destination);
+	const __u64 *pair = state->own_addresses[digest % HG_OWN_ADDRESS_PAIRS];
 
-	return state->own_addresses[digest % HG_OWN_ADDRESS_SLOTS] == digest;
+	return pair[0] == digest || pair[1] == digest;
 }
 
 /* A sender learns from these that a path ends, or is too narrow. */

@@ -122,15 +122,14 @@ struct hg_reserve {
 #define HG_WATCH_LASTS_EPOCHS 8
 #define HG_SERVICE_WATCHES 1024
 #define HG_WATCHES (HG_SHARED_BUDGETS + HG_SERVICE_WATCHES)
-#define HG_OWN_ADDRESS_SLOTS 1024
+#define HG_OWN_ADDRESS_PAIRS 512
 #define HG_SECOND_CHANCE_SLOTS 4096
 
 struct hg_protect {
 	struct hg_watch watches[HG_WATCHES];
 	__u64 second_chance_full_ns[2][HG_SECOND_CHANCE_SLOTS]; /* by budget, and by source */
-	/* The daemon writes the digests of this host's addresses. One of two that collide is lost.
-	 */
-	__u64 own_addresses[HG_OWN_ADDRESS_SLOTS];
+	/* The daemon writes the digests of this host's addresses. A third in one pair is lost. */
+	__u64 own_addresses[HG_OWN_ADDRESS_PAIRS][2];
 	struct hg_reserve reserves[HG_SHAPES];
 	__u32 trails[HG_TRAILS]; /* see bpf/protect/strays.h */
 	struct hg_port_block port_blocks[HG_PORT_BLOCKS];

@@ -24,6 +24,27 @@ def wait_for_a_closed_port(link):
                "a closed port")
 
 
+def wait_for_own_addresses(link):
+    """The daemon reads them a moment after its start. Only at those are ping replies shed."""
+    wait_until(lambda: len(link.deliver([icmp(SOURCE[4], 0)] * 500)) < 250, "the own addresses")
+
+
+@pytest.mark.slow
+def test_few_of_many_own_addresses_are_taken_for_a_guests(headgate, link):
+    """The table loses about 4 of 200. With one place for each, it would lose 18."""
+    addresses = [f"198.18.1.{number}" for number in range(200)]
+    link.edge.run("ip", "-batch", "-", input="".join(
+        f"address add {address}/32 dev {link.name}\n" for address in addresses))
+    headgate.start(RULES)
+    replies = [icmp(SOURCE[4], 0, to=address) for address in addresses]
+
+    def taken_for_a_guests():
+        passed = link.deliver(replies * 20)
+        return sum(passed.count(reply) == 20 for reply in replies)
+
+    wait_until(lambda: taken_for_a_guests() <= 12, "most to be known as the host's own")
+
+
 def test_one_source_is_shed_at_a_closed_port_and_named_at_an_open_one(headgate, link):
     headgate.start(RULES)
     link.edge.udp_server(514)
@@ -131,6 +152,7 @@ def test_a_stream_passes_whole_as_soon_as_its_receiver_starts(headgate, link):
 def test_a_router_learns_of_a_closed_port_from_the_error(headgate, link, version):
     link.edge.sysctl("ipv4/ip_forward", 1)
     headgate.start(RULES)
+    wait_for_own_addresses(link)
     source = link.client_address[version]
     link.client.run("ping", "-c1", link.edge_address[version])
     wait_until(lambda: len(link.deliver([udp(source, 515)] * 500)) < 250, "the port to be shed")

@@ -134,7 +134,7 @@ void protect_set_own_addresses(const struct dataplane *dataplane, const struct n
 {
 	struct hg_protect *state =
 		map_memory(dataplane->optional_tables[HG_OPTIONAL_PROTECT], sizeof(*state), 1);
-	uint64_t digests[HG_OWN_ADDRESS_SLOTS] = { 0 };
+	uint64_t digests[HG_OWN_ADDRESS_PAIRS][2] = { 0 };
 
 	for (size_t i = 0; i < near->count; i++) {
 		const struct prefix *prefix = &near->entries[i].prefix;
@@ -144,9 +144,10 @@ void protect_set_own_addresses(const struct dataplane *dataplane, const struct n
 
 		const uint64_t digest =
 			hg_source_hash(&dataplane->globals->seed, 0, prefix->family, &address);
+		uint64_t *pair = digests[digest % HG_OWN_ADDRESS_PAIRS];
 
 		if (near->entries[i].kind == OWN_ADDRESS)
-			digests[digest % HG_OWN_ADDRESS_SLOTS] = digest;
+			pair[pair[0] && pair[0] != digest] = digest;
 	}
 	if (state)
 		memcpy(state->own_addresses, digests, sizeof(digests));
