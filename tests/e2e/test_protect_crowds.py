@@ -190,7 +190,7 @@ def test_an_incident_takes_back_that_a_crowd_was_forged(headgate, link):
     queries = [udp(capture.stranger(), 53) for _ in range(30 * per_s)]
     first = link.play(queries[:4 * per_s], per_s, seconds=4)
     incident = described(headgate)
-    assert incident["vectors"][0]["forged"]
+    assert incident["vectors"][0]["forged"] and incident["vectors"][0]["service"] == "udp/53"
     first.stop()
     link.play([frame for pair in zip(queries[4 * per_s:], queries) for frame in pair],
               2 * per_s, seconds=20)

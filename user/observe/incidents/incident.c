@@ -28,6 +28,7 @@ static void brief_vector_members(struct codec *codec, void *object)
 	codec_string(codec, "kind", &vector->kind, REQUIRED);
 	codec_string(codec, "target", &vector->target, REQUIRED);
 	codec_count(codec, "port", &vector->port, NULL_IF_EMPTY);
+	codec_string(codec, "service", &vector->service, OMIT_IF_EMPTY);
 	codec_bool(codec, "forged", &vector->is_forged, REQUIRED);
 	codec_time(codec, "started", &vector->started_s, REQUIRED);
 	codec_time(codec, "latest", &vector->latest_s, REQUIRED);

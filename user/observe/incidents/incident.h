@@ -35,6 +35,7 @@ struct vector {
 	char *text;
 	char *kind, *target;
 	uint64_t port; /* 0 if it has no one port */
+	char *service; /* such as "tcp/443", if the packets are first contacts with one port */
 	bool is_forged;
 	uint64_t started_s, latest_s;
 	uint64_t packets, refused, would_refuse;

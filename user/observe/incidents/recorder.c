@@ -240,9 +240,9 @@ static void heed_crowds(struct recorder *recorder)
 	const struct watched_services services = protect_services(recorder->options.dataplane);
 
 	for_each_item(service, &services)
-		if (service->state == SERVICE_BACKED_OFF && service->port)
+		if (service->state == SERVICE_BACKED_OFF)
 			recorder->has_changed |=
-				doubt_forgery(&recorder->incident, service->is_tcp, service->port);
+				doubt_forgery(&recorder->incident, service->name.s);
 	free(services.items);
 }
 

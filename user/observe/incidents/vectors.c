@@ -238,6 +238,17 @@ static bool is_untested(const struct signature *service, const struct selection 
 	       treated_per_s(flood, TREATED_BUDGETED) > treated_per_s(flood, TREATED_REFUSED);
 }
 
+/* Returns the name under which `protect` lists @service, or NULL. The caller frees it. */
+static char *name_if_first_contact(const struct signature *service)
+{
+	const int protocol = signature_value(service, FIELD_PROTO);
+	const int port = signature_value(service, FIELD_PORT);
+
+	if (port < 0 || (protocol != IPPROTO_UDP && role_of(service) != ROLE_OPENS))
+		return NULL;
+	return xasprintf("%s/%d", protocol_text(protocol).s, port);
+}
+
 /* @flood is the packets of @service that have one family. */
 static void add_vector(const struct search *search, const struct signature *service,
 		       const struct selection *flood)
@@ -271,6 +282,7 @@ static void add_vector(const struct search *search, const struct signature *serv
 		.target = xstrdup(addresses > 1 ? prefix_text(&upstream.target).s :
 						  address_text(&upstream.target).s),
 		.port = port < 0 ? 0 : port,
+		.service = name_if_first_contact(service),
 		.is_forged = is_forged,
 		.started_s = search->stretch->started_s,
 		.latest_s = search->stretch->latest_s,
@@ -394,22 +406,14 @@ void find_vectors(const struct stretch *stretch, const struct traffic *calm, str
 	};
 }
 
-/* A stored vector has no protocol, but its kind tells whether it opens TCP or UDP flows. */
-static bool is_first_contact(const char *kind, bool is_tcp)
-{
-	return is_tcp ? !strcmp(kind, "SYNs") :
-			strstr(kind, "UDP") || strstr(kind, "QUIC") || strstr(kind, "queries");
-}
-
-bool doubt_forgery(struct incident *incident, bool is_tcp, uint16_t port)
+bool doubt_forgery(struct incident *incident, const char *service)
 {
 	bool has_changed = false;
 
 	for (size_t i = 0; i < incident->vector_count; i++) {
 		struct vector *vector = &incident->vectors[i];
 
-		if (!vector->is_forged || vector->port != port ||
-		    !is_first_contact(vector->kind, is_tcp))
+		if (!vector->is_forged || !vector->service || strcmp(vector->service, service) != 0)
 			continue;
 
 		CLEANUP(free) char *text = vector->text;

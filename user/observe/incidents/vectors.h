@@ -23,5 +23,5 @@ void find_vectors(const struct stretch *stretch, const struct traffic *calm, str
 /* Adds what find_vectors() has found. */
 void add_findings(struct incident *incident, const struct incident *findings);
 
-/* Takes back the finding that what went to @port was forged. Returns whether there was one. */
-bool doubt_forgery(struct incident *incident, bool is_tcp, uint16_t port);
+/* Takes back the finding that newcomers at @service were forged. Returns whether there was one. */
+bool doubt_forgery(struct incident *incident, const char *service);
