@@ -4,6 +4,7 @@
 
 #include "abi/sources/returning.h"
 #include "connection/tables.h"
+#include "lib/scratch.h"
 #include "match/ports.h"
 
 /* A completed handshake gives back this many tokens, so a budget grows if over half are real. */
@@ -48,13 +49,16 @@ HG_INLINE bool delivers_only_locally(void)
 }
 
 /* A macvlan or ipvlan container gets its packets without any forwarding. */
-HG_INLINE bool is_for_this_host(const struct hg_protect *state, const struct hg_headers *headers)
+VERIFIED_ALONE int is_for_this_host(const struct hg_headers *headers)
 {
-	const __u64 digest =
-		hg_source_hash(&globals.seed, 0, headers->family, &headers->destination);
-	const __u64 *pair = state->own_addresses[digest % HG_OWN_ADDRESS_PAIRS];
+	struct scratch *scratch = this_scratch();
 
-	return pair[0] == digest || pair[1] == digest;
+	if (!scratch || !headers)
+		return false;
+	scratch->destination.bits = HG_BAN_TRUST_FAMILY_BITS + 128;
+	scratch->destination.family = headers->family;
+	*(union hg_address *)scratch->destination.address = headers->destination;
+	return bpf_map_lookup_elem(&own_prefixes, &scratch->destination) ? 1 : 0;
 }
 
 /* A sender learns from these that a path ends, or is too narrow. */

@@ -131,6 +131,14 @@ OPTIONAL_TABLE(BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, 1, __u32, struct hg_protect)
 protect_table SEC(".maps");
 
 struct {
+	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, HG_MAX_OWN_PREFIXES);
+	__uint(key_size, sizeof(struct hg_ban_trust_key));
+	__uint(value_size, sizeof(__u8));
+} own_prefixes SEC(".maps");
+
+struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
 	__uint(max_entries, HG_MAX_GUARDED_PREFIXES);

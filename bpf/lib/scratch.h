@@ -69,6 +69,7 @@ struct scratch {
 	struct hg_headers awaited_ack;
 	union hg_payload payload;
 	struct bpf_fib_lookup route;
+	struct hg_ban_trust_key destination;
 	struct hg_log fresh_log; /* Its entries are zero from its head on. */
 };
 

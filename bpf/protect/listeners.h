@@ -107,7 +107,7 @@ VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet 
 
 	const struct hg_headers *headers = &packet->headers;
 
-	if (is_for_this_host(state, headers)) {
+	if (is_for_this_host(headers)) {
 		if (has_udp_socket(ctx, headers))
 			return A_LISTENER;
 		if (once_delivered_only_locally() && !is_forwarding(ctx, headers->family))
@@ -137,12 +137,10 @@ VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet 
 /* Finds an unasked ping reply. A guest's ping, or one inside a tunnel, may have left unseen. */
 VERIFIED_ALONE int answers_no_ping(const struct hg_headers *headers)
 {
-	const struct hg_protect *state = protect_state();
-
-	return state && headers && headers->protocol == icmp_protocol(headers->family) &&
+	return headers && headers->protocol == icmp_protocol(headers->family) &&
 	       headers->icmp_type ==
 		       (headers->family == HG_IPV4 ? ICMP_ECHO_REPLY : ICMPV6_ECHO_REPLY) &&
-	       is_for_this_host(state, headers) && !policy_at(policies.active)->tunnel_count &&
+	       is_for_this_host(headers) && !policy_at(policies.active)->tunnel_count &&
 	       !was_requested(key_of_ping(&headers->source)) && !is_blind_at(headers);
 }
 

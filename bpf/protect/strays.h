@@ -184,7 +184,7 @@ HG_INLINE bool sheds_stray(struct xdp_md *ctx, struct hg_protect *state, struct 
 	const bool may_be_a_guests = !delivers_only_locally();
 	const bool may_go_on =
 		may_be_a_guests && (headers->tcp_flags & (TCP_ACK | TCP_RST)) == TCP_ACK;
-	const bool is_in_transit = may_go_on && !is_for_this_host(state, headers);
+	const bool is_in_transit = may_go_on && !is_for_this_host(headers);
 	bool took_token = false;
 	__u32 trail = 0;
 	enum step step = is_in_transit ? follow_stray(ctx, state, packet, &trail) : STEP_UNRELATED;

@@ -8,7 +8,7 @@
 #include "abi/address.h"
 #include "abi/verifier.h"
 
-#define HG_PROTECT_VERSION 10
+#define HG_PROTECT_VERSION 11
 
 #define HG_DEFAULT_FLOOR_PER_S 5000
 #define HG_MIN_FLOOR_PER_S 10
@@ -118,18 +118,18 @@ struct hg_reserve {
 	__u64 port_full_ns[HG_RESERVE_PORTS];
 };
 
+/* The host's addresses and local routes. An address beyond these is taken for a guest's. */
+#define HG_MAX_OWN_PREFIXES 65536
+
 #define HG_TRAILS 32768
 #define HG_WATCH_LASTS_EPOCHS 8
 #define HG_SERVICE_WATCHES 1024
 #define HG_WATCHES (HG_SHARED_BUDGETS + HG_SERVICE_WATCHES)
-#define HG_OWN_ADDRESS_PAIRS 512
 #define HG_SECOND_CHANCE_SLOTS 4096
 
 struct hg_protect {
 	struct hg_watch watches[HG_WATCHES];
 	__u64 second_chance_full_ns[2][HG_SECOND_CHANCE_SLOTS]; /* by budget, and by source */
-	/* The daemon writes the digests of this host's addresses. A third in one pair is lost. */
-	__u64 own_addresses[HG_OWN_ADDRESS_PAIRS][2];
 	struct hg_reserve reserves[HG_SHAPES];
 	__u32 trails[HG_TRAILS]; /* see bpf/protect/strays.h */
 	struct hg_port_block port_blocks[HG_PORT_BLOCKS];

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """`protect` tells a closed UDP port from one whose receiver never answers."""
 
+import collections
 import signal
 import time
 import zlib
@@ -29,20 +30,27 @@ def wait_for_own_addresses(link):
     wait_until(lambda: len(link.deliver([icmp(SOURCE[4], 0)] * 500)) < 250, "the own addresses")
 
 
-@pytest.mark.slow
-def test_few_of_many_own_addresses_are_taken_for_a_guests(headgate, link):
-    """The table loses about 4 of 200. With one place for each, it would lose 18."""
-    addresses = [f"198.18.1.{number}" for number in range(200)]
-    link.edge.run("ip", "-batch", "-", input="".join(
-        f"address add {address}/32 dev {link.name}\n" for address in addresses))
+@pytest.mark.parametrize("version, pattern, local_route", [
+    (4, "198.18.{}.{}", "198.18.8.0/24"), (6, "2001:db8:eeee:{}::{}", "2001:db8:eeee:8::/64")])
+def test_no_address_of_the_host_is_taken_for_a_guests(headgate, link, version, pattern,
+                                                      local_route):
+    """Unasked ping replies pass only for a guest. The host has 1,000 addresses, and a local route
+    that it then gives up."""
+    addresses = [pattern.format(1 + number // 250, number % 250) for number in range(1000)]
+    link.edge.run("ip", "-batch", "-", input=f"route add local {local_route} dev lo\n" + "".join(
+        f"address add {address} dev lo\n" for address in addresses))
     headgate.start(RULES)
-    replies = [icmp(SOURCE[4], 0, to=address) for address in addresses]
+    routed, guests = pattern.format(8, 7), pattern.format(9, 7)
+    replies = {icmp(SOURCE[version], 0 if version == 4 else 129, to=address): address
+               for address in (*addresses, routed, guests)}
 
     def taken_for_a_guests():
-        passed = link.deliver(replies * 20)
-        return sum(passed.count(reply) == 20 for reply in replies)
+        passed = collections.Counter(link.deliver(list(replies) * 4))
+        return {address for reply, address in replies.items() if passed[reply] == 4}
 
-    wait_until(lambda: taken_for_a_guests() <= 12, "most to be known as the host's own")
+    wait_until(lambda: taken_for_a_guests() == {guests}, "all to be known as the host's own")
+    link.edge.run("ip", "route", "del", "local", local_route, "dev", "lo")
+    wait_until(lambda: taken_for_a_guests() == {guests, routed}, "the route to be forgotten")
 
 
 def test_one_source_is_shed_at_a_closed_port_and_named_at_an_open_one(headgate, link):

@@ -47,6 +47,7 @@ const struct part parts[MAP_COUNT] = {
 			     .companions = { "seen" } },
 	[MAP_PROTECT_TABLE] = { "protect_table", "protect_table", HG_PROTECT_VERSION,
 				.companions = { "protect" } },
+	[MAP_OWN_PREFIXES] = { "own_prefixes", "own_prefixes", HG_PROTECT_VERSION, .needs = 0 },
 	[MAP_OFFENCE_TABLE] = { "offence_table", "offence_table", HG_AUTO_BAN_AIDS_VERSION,
 				.needs = NEEDS(POLICIES), .companions = { "offences" } },
 	[MAP_GUARDED_PREFIXES] = { "guarded_prefixes", "guarded_prefixes", HG_AUTO_BAN_AIDS_VERSION,

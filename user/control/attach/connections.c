@@ -215,22 +215,21 @@ static void read_routes(void *argument)
 	const uint64_t start_ns = monotonic_ns();
 	struct error ignored;
 
-	connections->next_routes = (struct neighbourhood){ 0 };
-	neighbourhood_read(connections->filtered, connections->filtered_count,
-			   &connections->next_routes, &ignored);
+	if (!neighbourhood_read(connections->filtered, connections->filtered_count,
+				&connections->next_routes, &ignored))
+		protect_set_own_prefixes(connections->dataplane, &connections->next_routes.own);
 	connections->routes_due_ns = start_ns + (monotonic_ns() - start_ns) * ROUTE_PAUSE_FACTOR;
 }
 
 static void follow_routes(void *argument)
 {
 	struct connections *connections = argument;
-	const struct neighbourhood before = connections->routes;
-	const struct neighbourhood *now = &connections->next_routes;
+	CLEANUP(neighbourhood) struct neighbourhood before = connections->routes;
+	const struct neighbourhood *now = &connections->routes;
 
 	connections->route_reading = NULL;
-	protect_set_own_addresses(connections->dataplane, now);
-	free(take_pointer(connections->next_routes.entries));
-	connections->routes = *now;
+	connections->routes = connections->next_routes;
+	connections->next_routes = (struct neighbourhood){ 0 };
 	if (!memcmp(before.other_exits, now->other_exits, sizeof(now->other_exits)))
 		return;
 	for (size_t i = 0; i < before.other_exit_count; i++)
@@ -313,6 +312,7 @@ void connections_free(struct connections *connections)
 		finish_adoption(connections);
 	}
 	worker_cancel(connections->route_reading);
+	cleanup_neighbourhood(&connections->routes);
 	cleanup_neighbourhood(&connections->next_routes);
 	event_free(connections->timer);
 	event_free(connections->delivery_timer);

@@ -7,8 +7,7 @@
 /* Returns true only if no bridge, stacked device, tc filter or route takes @interface's packets. */
 bool is_unshared(const struct interfaces *all, const struct interface *interface);
 
-/* Returns whether IPVS or a tc filter may hand on @interface's packets, and see no reply to them.
- */
+/* Returns whether IPVS or a tc filter may hand on @interface's packets, and see no reply. */
 bool may_be_balanced(const struct interfaces *all, const struct interface *interface);
 
 /* When in doubt this returns true. It is cheap enough to ask several times a second. */

@@ -36,6 +36,7 @@ static void cleanup_scan(struct scan *scan)
 void cleanup_neighbourhood(struct neighbourhood *neighbourhood)
 {
 	free(neighbourhood->entries);
+	cleanup_prefixes(&neighbourhood->own);
 }
 
 /* A GRE device without a remote address keeps the outer headers in front of each packet. */
@@ -201,6 +202,15 @@ static void add_neighbour(struct scan *scan, enum neighbourhood_kind kind, int i
 		add_entry(&scan->found, &entry);
 }
 
+static void add_own(struct scan *scan, const struct nlattr *address, unsigned int length)
+{
+	struct prefixes *own = &scan->found.own;
+	struct prefix prefix;
+
+	if (read_address(address, length, &prefix))
+		*array_append(own->items, own->count) = prefix;
+}
+
 /* Other addresses can have the scope `host` too, as a load balancer's service address does. */
 static bool is_loopback(const struct ifaddrmsg *header, const struct nlattr *address)
 {
@@ -213,11 +223,12 @@ static int on_address(const struct nlmsghdr *message, void *data)
 {
 	const struct ifaddrmsg *header = mnl_nlmsg_get_payload(message);
 	const struct nlattr *address = attribute(message, sizeof(*header), IFA_ADDRESS);
+	const struct nlattr *local = attribute(message, sizeof(*header), IFA_LOCAL) ?: address;
 
 	if (is_loopback(header, address))
 		return MNL_CB_OK;
-	add_neighbour(data, OWN_ADDRESS, (int)header->ifa_index,
-		      attribute(message, sizeof(*header), IFA_LOCAL) ?: address, 128);
+	add_neighbour(data, OWN_ADDRESS, (int)header->ifa_index, local, 128);
+	add_own(data, local, 128);
 	/* Skip the link-local subnet: what IPv6 needs from it always passes as essential. */
 	if (is_filtered(data, (int)header->ifa_index) && header->ifa_scope < RT_SCOPE_LINK)
 		add_neighbour(data, OWN_SUBNET, (int)header->ifa_index, address,
@@ -250,6 +261,9 @@ static int on_route(const struct nlmsghdr *message, void *data)
 	const size_t size = sizeof(*route);
 	const struct nlattr *hops = attribute(message, size, RTA_MULTIPATH);
 
+	/* In another table, such a route holds only for the packets that a rule sends there. */
+	if (route->rtm_type == RTN_LOCAL && route->rtm_table == RT_TABLE_LOCAL)
+		add_own(data, attribute(message, size, RTA_DST), route->rtm_dst_len);
 	add_hop(data, route, (int)number(attribute(message, size, RTA_OIF)),
 		find_router(mnl_nlmsg_get_payload_offset(message, size),
 			    mnl_nlmsg_get_payload_tail(message)));
@@ -272,8 +286,9 @@ int neighbourhood_read(const char names[][IF_NAMESIZE], size_t name_count,
 	rc = rc ?: rtnetlink_dump(RTM_GETROUTE, sizeof(struct rtmsg), on_route, &scan, err);
 	if (rc)
 		return rc;
+	prefixes_sort(&scan.found.own);
 	*out = scan.found;
-	scan.found.entries = NULL;
+	scan.found = (struct neighbourhood){ 0 };
 	return 0;
 }
 

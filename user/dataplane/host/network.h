@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "config/config.h"
+#include "config/prefix/prefixes.h"
 
 struct interface {
 	char name[IF_NAMESIZE];
@@ -74,6 +75,8 @@ struct neighbourhood {
 		uint64_t kept_until_ns; /* see neighbourhood_keep_while_down() */
 	} * entries;
 	size_t count;
+	/* All that this host takes for itself, sorted. That includes routes of the type `local`. */
+	struct prefixes own;
 	/* Replies may also leave by the interfaces of these indexes, which are not filtered. */
 	int other_exits[HG_MAX_INTERFACES];
 	size_t other_exit_count;

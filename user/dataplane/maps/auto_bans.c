@@ -155,23 +155,7 @@ bool auto_bans_lift(struct dataplane *dataplane, const struct prefix *prefix,
 
 int auto_bans_guard(const struct dataplane *dataplane, const struct prefixes *prefixes)
 {
-	const int map = dataplane->maps[MAP_GUARDED_PREFIXES];
-	struct hg_ban_trust_key key, next;
-	int rc = 0;
-
-	for (bool more = !bpf_map_get_next_key(map, NULL, &next); more;) {
-		const struct prefix prefix = ban_trust_prefix_of(&next);
-
-		key = next;
-		more = !bpf_map_get_next_key(map, &key, &next);
-		if (!prefixes_find(prefixes, &prefix))
-			bpf_map_delete_elem(map, &key);
-	}
-	for (size_t i = 0; !rc && i < prefixes->count; i++) {
-		key = ban_trust_key_of(&prefixes->items[i]);
-		rc = bpf_map_update_elem(map, &key, &(uint8_t){ 0 }, BPF_ANY);
-	}
-	return rc;
+	return prefix_set_replace(dataplane->maps[MAP_GUARDED_PREFIXES], prefixes);
 }
 
 bool auto_bans_is_guarded(const struct dataplane *dataplane, const struct prefix *prefix)

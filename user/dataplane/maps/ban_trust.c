@@ -47,6 +47,26 @@ struct prefix ban_trust_prefix_of(const struct hg_ban_trust_key *key)
 				 key->bits - HG_BAN_TRUST_FAMILY_BITS);
 }
 
+int prefix_set_replace(int map, const struct prefixes *prefixes)
+{
+	struct hg_ban_trust_key key, next;
+	int rc = 0;
+
+	for (bool more = !bpf_map_get_next_key(map, NULL, &next); more;) {
+		const struct prefix prefix = ban_trust_prefix_of(&next);
+
+		key = next;
+		more = !bpf_map_get_next_key(map, &key, &next);
+		if (!prefixes_find(prefixes, &prefix))
+			bpf_map_delete_elem(map, &key);
+	}
+	for (size_t i = 0; !rc && i < prefixes->count; i++) {
+		key = ban_trust_key_of(&prefixes->items[i]);
+		rc = bpf_map_update_elem(map, &key, &(uint8_t){ 0 }, BPF_ANY);
+	}
+	return rc;
+}
+
 enum ban_trust_map ban_trust_map_for(enum hg_ban_trust_table table, const struct prefix *prefix)
 {
 	bool hashed = prefix->length == (prefix->family == HG_IPV4 ? 32 : 64);

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "config/prefix/prefix.h"
+#include "config/prefix/prefixes.h"
 #include "dataplane/dataplane.h"
 
 /* Each value is also the number of the map's bit in hg_globals.lookups. */
@@ -29,6 +29,9 @@ extern const struct ban_trust_map_info ban_trust_maps[BAN_TRUST_MAPS];
 
 struct hg_ban_trust_key ban_trust_key_of(const struct prefix *prefix);
 struct prefix ban_trust_prefix_of(const struct hg_ban_trust_key *key);
+
+/* Makes the sorted @prefixes the only such keys in @map. Returns 0 or a negative errno. */
+int prefix_set_replace(int map, const struct prefixes *prefixes);
 
 bool ban_trust_map_is_trie(enum ban_trust_map map);
 

@@ -2,10 +2,10 @@
 #include "dataplane/maps/protect.h"
 
 #include <bpf/bpf.h>
-#include <string.h>
 #include <sys/param.h>
 
 #include "base/clock.h"
+#include "dataplane/maps/ban_trust.h"
 #include "dataplane/pins.h"
 
 /* A watch is current if it was written this lately. */
@@ -72,8 +72,6 @@ static uint64_t add_service(struct watched_services *services, const struct hg_w
 		return passed_per_s;
 	*array_append(services->items, services->count) = (struct watched_service){
 		.name = budget_name(id),
-		.is_tcp = id < HG_BUDGET_UDP,
-		.port = id < HG_BUDGET_PROTOCOL ? id % HG_BUDGET_UDP : 0,
 		.state = backs_off ? SERVICE_BACKED_OFF :
 			 !refuses  ? SERVICE_BUSY :
 			 enforces  ? SERVICE_SHEDDING :
@@ -130,26 +128,7 @@ struct watched_services protect_services(const struct dataplane *dataplane)
 	return services;
 }
 
-void protect_set_own_addresses(const struct dataplane *dataplane, const struct neighbourhood *near)
+void protect_set_own_prefixes(const struct dataplane *dataplane, const struct prefixes *own)
 {
-	struct hg_protect *state =
-		map_memory(dataplane->optional_tables[HG_OPTIONAL_PROTECT], sizeof(*state), 1);
-	uint64_t digests[HG_OWN_ADDRESS_PAIRS][2] = { 0 };
-
-	for (size_t i = 0; i < near->count; i++) {
-		const struct prefix *prefix = &near->entries[i].prefix;
-		union hg_address address = { 0 };
-
-		prefix_to_bytes(prefix, &address);
-
-		const uint64_t digest =
-			hg_source_hash(&dataplane->globals->seed, 0, prefix->family, &address);
-		uint64_t *pair = digests[digest % HG_OWN_ADDRESS_PAIRS];
-
-		if (near->entries[i].kind == OWN_ADDRESS)
-			pair[pair[0] && pair[0] != digest] = digest;
-	}
-	if (state)
-		memcpy(state->own_addresses, digests, sizeof(digests));
-	map_memory_release(state, sizeof(*state));
+	prefix_set_replace(dataplane->maps[MAP_OWN_PREFIXES], own);
 }

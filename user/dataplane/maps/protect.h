@@ -2,8 +2,8 @@
 /* Reads what `protect` is doing right now, which needs no daemon, and describes this host to it. */
 #pragma once
 
+#include "config/prefix/prefixes.h"
 #include "dataplane/dataplane.h"
-#include "dataplane/host/network.h"
 
 enum service_state {
 	SERVICE_SHEDDING,
@@ -14,8 +14,6 @@ enum service_state {
 
 struct watched_service {
 	struct text name; /* such as "tcp/443" */
-	bool is_tcp;
-	uint16_t port; /* or 0 */
 	enum service_state state;
 	bool is_busy; /* A service in any other state can be that too. */
 	uint64_t refused_per_s, passed_per_s;
@@ -29,7 +27,7 @@ struct watched_services {
 
 struct watched_services protect_services(const struct dataplane *dataplane);
 
-/* Tells XDP which of the addresses that it sees are this host's own. */
-void protect_set_own_addresses(const struct dataplane *dataplane, const struct neighbourhood *near);
+/* Tells XDP which destinations are this host's own. They must be sorted. Any thread may call it. */
+void protect_set_own_prefixes(const struct dataplane *dataplane, const struct prefixes *own);
 
 const char *service_state_text(enum service_state state);
