@@ -15,6 +15,9 @@
 #define NTP_CLIENT 3
 #define NTP_LAST_VERSION 4
 #define NTP_LAST_STRATUM 16
+#define NTP_MD5_BYTES 20 /* Each of these two counts the key's number too. */
+#define NTP_SHA1_BYTES 24
+#define NTP_SHORTEST_EXTENSION_BYTES 16
 
 #define VXLAN_FIXED_BITS 0x78 /* Extensions use the others. */
 #define VXLAN_HAS_NETWORK 0x08
@@ -37,6 +40,20 @@ HG_INLINE bool is_a_time_request(struct xdp_md *ctx, const struct hg_headers *he
 	       version <= NTP_LAST_VERSION && stratum <= NTP_LAST_STRATUM;
 }
 
+/* Returns whether what follows an NTP header is a key's digest, or an extension as NTS has them. */
+HG_INLINE bool ends_as_ntp_does(struct xdp_md *ctx, const struct hg_headers *headers)
+{
+	const __u32 rest_bytes = payload_bytes(headers) - NTP_BYTES;
+
+	if (!rest_bytes || rest_bytes == NTP_MD5_BYTES || rest_bytes == NTP_SHA1_BYTES)
+		return true;
+
+	const __be16 *type_and_length = header_at(ctx, payload_offset(headers) + NTP_BYTES, 4);
+	const __u32 length = type_and_length ? bpf_ntohs(type_and_length[1]) : 0;
+
+	return length >= NTP_SHORTEST_EXTENSION_BYTES && length <= rest_bytes && length % 4 == 0;
+}
+
 HG_INLINE bool is_a_request(struct xdp_md *ctx, const struct hg_headers *headers)
 {
 	if (headers->port == NTP_PORT)
@@ -49,6 +66,13 @@ HG_INLINE bool is_a_request(struct xdp_md *ctx, const struct hg_headers *headers
 	/* A reply of memcached begins as a query does, but has text where the last counts are. */
 	return dns && !(dns->flags & bpf_htons(DNS_RESPONSE)) && dns->questions == bpf_htons(1) &&
 	       !((dns->answers | dns->authorities | dns->additions) & bpf_htons(0xff00));
+}
+
+HG_INLINE bool is_a_dns_answer(struct xdp_md *ctx, const struct hg_headers *headers)
+{
+	const struct dns_header *dns = header_at(ctx, payload_offset(headers), sizeof(*dns));
+
+	return dns && (dns->flags & bpf_htons(DNS_RESPONSE)) && dns->questions == bpf_htons(1);
 }
 
 /* VXLAN and Geneve both begin so. */

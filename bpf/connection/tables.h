@@ -30,6 +30,7 @@ enum note_kind {
 	NOTE_PORTS,	 /* A source has sent to these unused ports; see protect/listeners.h. */
 	NOTE_SHARERS,	 /* These sources have sent from one port; see protect/reflection.h. */
 	NOTE_STREAM,	 /* The value describes the last datagram; see protect/stream.h. */
+	NOTE_RETRIED,	 /* A source has retried too early or too late to count as seen. */
 
 	/* This side has sent a number that no forger can know. */
 	NOTE_CHALLENGE = HG_NOTES_OF_CHALLENGES * 16,

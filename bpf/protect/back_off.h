@@ -24,7 +24,7 @@
 #define SHRINKING_PARTS 1024
 
 /* Without new retries it can at most double, since a flood may grow as slowly as a crowd. */
-#define MOST_GROWTHS 5
+#define MOST_GROWTH 2
 
 HG_INLINE __u64 floor_per_epoch(void)
 {
@@ -49,9 +49,8 @@ HG_INLINE void back_off(struct hg_watch *watch, __u32 epoch)
 		hg_max(hg_max(before, spare) + watch->counts[HG_TALLY_REFUSED] * 3ULL / 2,
 		       spare + unseen_refusals(watch) * 3 / 2);
 
-	watch->extra_cost_ns = EPOCH_NS / tokens ?: 1;
+	watch->proven_cost_ns = watch->extra_cost_ns = EPOCH_NS / tokens ?: 1;
 	watch->extra_needed_epoch = epoch;
-	watch->growths_left = MOST_GROWTHS;
 }
 
 HG_INLINE bool is_for_tcp(__u32 budget_id)
@@ -72,13 +71,12 @@ HG_INLINE void follow_crowd(struct hg_watch *watch, __u32 epoch)
 	if (!used_ns || !hg_backs_off(watch, epoch) || is_for_tcp(watch->budget_id))
 		return;
 	watch->extra_needed_epoch = epoch;
-	if (used_ns * 3 / 2 < EPOCH_NS) {
+	if (used_ns * 3 / 2 < EPOCH_NS)
 		watch->extra_cost_ns += cost_ns / SHRINKING_PARTS;
-	} else if (used_ns * 4 / 3 > EPOCH_NS && used_ns <= EPOCH_NS && watch->growths_left &&
-		   !watch->counts[HG_TALLY_REFUSED]) {
-		watch->extra_cost_ns -= cost_ns / GROWING_PARTS;
-		watch->growths_left--;
-	}
+	else if (used_ns * 4 / 3 > EPOCH_NS && used_ns <= EPOCH_NS &&
+		 !watch->counts[HG_TALLY_REFUSED])
+		watch->extra_cost_ns = hg_max(cost_ns - cost_ns / GROWING_PARTS,
+					      watch->proven_cost_ns / MOST_GROWTH);
 }
 
 /* One CPU calls this for each epoch that has @ended. */
@@ -101,8 +99,7 @@ HG_INLINE void review_epoch(struct hg_watch *watch, __u32 ended, __u32 epoch)
 		watch->extra_cost_ns = 0;
 	watch->is_new = false;
 #pragma unroll
-	for (int i = 0; i < HG_TALLIES; i++) {
+	for (int i = 0; i < HG_RATE_TALLIES; i++)
 		watch->last_counts[i] = epoch == ended + 1 ? watch->counts[i] : 0;
-		watch->counts[i] = 0;
-	}
+	__builtin_memset(watch->counts, 0, sizeof(watch->counts));
 }

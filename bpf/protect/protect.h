@@ -16,6 +16,7 @@
 #include "match/ban_trust.h"
 #include "protect/listeners.h"
 #include "protect/strays.h"
+#include "protect/unseen_requests.h"
 
 #define REFUSED_ONCE (SERVED_WHILE_BUSY + 1)
 
@@ -39,9 +40,9 @@ VERIFIED_ALONE int admits_time_request(struct xdp_md *ctx, const struct hg_heade
 	struct hg_protect *state = protect_state();
 	const __u64 now_ns = coarse_time_ns();
 
-	if (!state || !headers || payload_bytes(headers) != NTP_BYTES ||
+	if (!state || !headers || (headers->traits & HG_TRAIT_FRAGMENT) ||
 	    !hg_is_recent(state->budgets[HG_BUDGET_UDP + NTP_PORT].answered_at, now_ns) ||
-	    !is_a_time_request(ctx, headers))
+	    !is_a_time_request(ctx, headers) || !ends_as_ntp_does(ctx, headers))
 		return false;
 	return charge_budget(state, HG_BUDGET_TIME_REQUESTS, cost_ns / NTP_FLOORS, now_ns) !=
 	       REFUSED;
@@ -66,6 +67,15 @@ HG_INLINE void count_retry(struct hg_protect *state, __u32 service, __u64 now_ns
 	add_to_tally(state, service, HG_TALLY_RETRIED, now_ns);
 }
 
+/* The visits may have no room for such a source, and then all its packets would be retries. */
+HG_INLINE bool is_first_untimely_retry(__u64 visit)
+{
+	const bool is_first = !is_noted(NOTE_RETRIED, visit, 0, REQUEST_LASTS);
+
+	note(NOTE_RETRIED, visit, 0);
+	return is_first;
+}
+
 /* Call this for a packet that passes because its source is known. */
 VERIFIED_ALONE int note_known(const struct packet *packet, __u32 service, __u64 now_ns)
 {
@@ -81,8 +91,9 @@ VERIFIED_ALONE int note_known(const struct packet *packet, __u32 service, __u64 
 
 	if (sighting == SIGHTING_REPEAT || sighting == SIGHTING_SEQUEL)
 		earn_tokens(budget_at(state, service));
-	if ((sighting == SIGHTING_REPEAT || is_untimely) &&
-	    packet->cache.standing <= STANDING_STRANGER)
+	if (packet->cache.standing <= STANDING_STRANGER &&
+	    (sighting == SIGHTING_REPEAT ||
+	     (is_untimely && is_first_untimely_retry(packet->visit))))
 		count_retry(state, service, now_ns);
 	/* An untimely repeat may be forged, so its entry must evict no real client. */
 	if (sighting == SIGHTING_SERVED || is_untimely)
@@ -165,27 +176,28 @@ HG_INLINE bool sheds_orphan(struct hg_protect *state, const struct packet *packe
 			 REQUEST_LASTS);
 }
 
-/* This side's own requests do not come from the ports of its services. */
-HG_INLINE bool may_answer_an_unseen_request(struct hg_protect *state,
-					    const struct hg_headers *headers)
-{
-	return is_blind_at(headers) && headers->port >= WELL_KNOWN_PORTS &&
-	       !hg_is_recent(budget_at(state, budget_id_of(headers))->used_at, coarse_time_ns());
-}
-
-/* A conversation ends after two silent minutes, but its client was served until then. */
+/*
+ * A conversation ends after two silent minutes, and a request after half a minute. But its peer was
+ * served until then. This side may ask many, so those whom it asks evict no client.
+ */
 VERIFIED_ALONE int note_conversation(const struct packet *packet)
 {
 	const struct hg_protect *state = protect_state();
 
-	if (!state || !packet || state_of_connection(packet->flow) != HG_FLOW_TALKING)
+	if (!state || !packet)
 		return 0;
+
+	const struct hg_headers *headers = &packet->headers;
+
+	if (state_of_connection(packet->flow) != HG_FLOW_TALKING)
+		return !hg_is_amplifier(headers->source_port) &&
+		       remember_served(headers, SERVED_WHILE_BUSY);
 
 	const struct hg_timed_set *visits = visits_of(packet->visit);
 
-	add_to_tally(state, budget_id_of(&packet->headers), HG_TALLY_PASSED, coarse_time_ns());
+	add_to_tally(state, budget_id_of(headers), HG_TALLY_PASSED, coarse_time_ns());
 	if (visits && hg_timed_until_s(hg_timed_get(visits, packet->visit)) < flow_time_s())
-		remember_served(&packet->headers, SERVED_WHILE_CALM);
+		remember_served(headers, SERVED_WHILE_CALM);
 	return 0;
 }
 
@@ -215,7 +227,7 @@ VERIFIED_ALONE int sheds(struct xdp_md *ctx, struct packet *packet)
 		return !policy->tunnel_count && sheds_orphan(state, packet, policy->floor_cost_ns);
 	if (may_be_connected(headers))
 		return sheds_stray(ctx, state, packet, policy->floor_cost_ns);
-	if (is_datagram(headers) && may_answer_an_unseen_request(state, headers))
+	if (is_datagram(headers) && may_answer_an_unseen_request(ctx, state, headers))
 		return false;
 	return sheds_newcomer(ctx, state, packet, policy->floor_cost_ns);
 }

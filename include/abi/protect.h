@@ -75,11 +75,14 @@ struct hg_port_block {
 
 enum hg_tally {
 	HG_TALLY_REFUSED,
-	HG_TALLY_RETRIED, /* came again a moment after the first try */
 	HG_TALLY_PASSED,  /* without an open TCP or QUIC connection */
+	HG_TALLY_RETRIED, /* came again a moment after the first try */
 	HG_TALLY_EXTRA,	  /* took a token of the extra budget */
 	HG_TALLIES,
 };
+
+/* The first two are read as rates, so they outlast their epoch. */
+#define HG_RATE_TALLIES 2
 
 /* An epoch lasts 268 ms. */
 #define HG_EPOCH_SHIFT 28
@@ -88,14 +91,14 @@ enum hg_tally {
 struct hg_watch {
 	__u32 budget_id;
 	__u32 epoch;
-	__u32 counts[HG_TALLIES];      /* in @epoch */
-	__u32 last_counts[HG_TALLIES]; /* in the epoch before it */
-	__u32 refused_epoch;	       /* the last one with a refusal */
-	__u16 unanswered_epochs;       /* in a row, in which the refused did not retry */
-	__u8 is_new;	   /* @epoch is counted only in part, so it cannot size an extra budget. */
-	__u8 growths_left; /* until retries must show again that the crowd is real */
+	__u32 counts[HG_TALLIES];	    /* in @epoch */
+	__u32 last_counts[HG_RATE_TALLIES]; /* in the epoch before it */
+	__u32 refused_epoch;		    /* the last one with a refusal */
+	__u32 unanswered_epochs;	    /* in a row, in which the refused did not retry */
+	__u32 is_new; /* @epoch is counted only in part, so it cannot size an extra budget. */
 
 	/* While it backs off, the service has an extra budget. */
+	__u32 proven_cost_ns; /* what a token cost when retries last showed the crowd to be real */
 	__u64 extra_full_ns;
 	__u32 extra_cost_ns; /* or 0 */
 	__u32 extra_needed_epoch;

@@ -2,13 +2,14 @@
 """`protect` backs off from a crowd, for as long as that needs it, and from no plain flood."""
 
 import itertools
+import math
 
 import pytest
 
 from harness.incidents import described
-from harness.packets import tcp, udp
+from harness.packets import SOURCE, tcp, udp
 from harness.process import wait_until
-from harness.protected import FLOOD_PER_S, FLOODS, FLOOR, RTT_S, RULES, Capture
+from harness.protected import FLOOD_PER_S, FLOODS, FLOOR, RTT_S, RULES, Capture, with_peers
 
 
 def resolvers(capture, floors_at, end_s, retries_until_s, retry_after_s=1, ports=(53,)):
@@ -99,6 +100,13 @@ def test_a_crowd_keeps_its_room_for_as_long_as_it_stays(replay):
     assert is_admitted_after(capture.run(replay), 2)
 
 
+@pytest.mark.slow
+def test_a_crowd_that_shrinks_and_grows_back_is_not_shed_again(replay):
+    """It swings between 4 floors and 2, three times."""
+    capture = resolvers(Capture(), lambda at_s: 3 + math.cos(at_s * math.tau / 400), 1300, 2)
+    assert is_admitted_after(capture.run(replay), 2)
+
+
 @pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("count", [30, 100, 1000])
 def test_a_crowd_on_a_new_range_of_ports_is_shed_only_once(replay, count):
@@ -143,6 +151,20 @@ def test_replies_of_several_datagrams_are_no_retries(replay):
     assert capture.run(replay).passed("flood") <= 5 * (FLOOR + 0.03 * FLOOD_PER_S)
 
 
+@pytest.mark.slow
+def test_a_heavy_newcomer_is_one_retry_when_there_is_no_room_to_remember_it(replay):
+    """The clients come late, since the ranks of entries need a clock of over two hours."""
+    capture, floor = Capture(), 500
+    capture.ask(0, None, capture.stranger())
+    for number, frames in enumerate(with_peers(capture, 800_000, [udp(SOURCE[4], 53)])):
+        capture.add(8000 + number / 450, None, *frames)
+    capture.stream("flood", FLOODS["dns"], 40 * floor, 9780, 9784)
+    for number in range(3):
+        capture.stream(None, lambda _: udp(f"192.0.2.{number}", 53), 40 * floor, 9781, 9781.3)
+    capture.run(replay, {**RULES, "protect": {"floor": f"{floor}/s"}})
+    assert capture.passed("flood") <= 4 * floor + 0.03 * capture.sent["flood"]
+
+
 def test_a_crowd_that_has_left_opens_no_way_for_a_flood(replay):
     """Each crowd ends at another point of an epoch, and is gone before its retries come."""
     capture, ports = Capture(), range(53, 57)
@@ -178,6 +200,7 @@ def test_status_says_why_it_backs_off(headgate, link):
     link.play([frame for pair in zip(queries[per_s // 2:], queries) for frame in pair],
               2 * per_s, seconds=300)
     wait_until(lambda: "udp/53: backed off, since" in headgate.cli("status").stdout, "the reason")
+    assert "suggest --live" in headgate.cli("status").stdout
     wait_until(lambda: 'service="udp/53",state="backed-off"} 1' in headgate.metrics().text,
                "the series that the alert reads")
 

@@ -205,6 +205,16 @@ def test_a_time_client_at_port_123_is_no_reflector(replay, first_byte, size):
     assert not capture.run(replay).refused["real"] and is_shed(capture, 3)
 
 
+@pytest.mark.parametrize("rest", [bytes(20), bytes(24), bytes.fromhex("01040024") + bytes(176)],
+                         ids=["md5", "sha1", "nts"])
+def test_authenticated_time_requests_are_as_cheap(replay, rest):
+    capture = Capture()
+    capture.ask(0, None, capture.stranger(), 123)
+    capture.stream("real", lambda c: udp(c.stranger(), 123, payload=b"\x23" + bytes(47) + rest),
+                   20 * FLOOR, 0, 1)
+    assert not capture.run(replay).refused
+
+
 def test_a_flood_of_time_requests_has_a_ceiling(replay):
     capture = Capture()
     capture.ask(0, None, capture.stranger(), 123)

@@ -4,6 +4,8 @@ leaves to the rules, and its keys."""
 
 import collections
 import random
+import re
+import socket
 
 import pytest
 import yaml
@@ -128,6 +130,36 @@ def test_what_looks_like_clients_is_left_to_the_rules(replay, sources, visit):
     later = len(alone) // 2
     assert "drop each" in alone[later:] and "drop (protect)" not in both[later:]
     assert both[later:].count("drop each") <= alone[later:].count("drop each")
+
+
+def test_status_says_that_real_bots_pass_and_points_to_suggest(headgate, link):
+    def has_said_so():
+        for _ in range(4 * FLOOR):
+            with link.client.call(socket.create_connection, (link.edge_address[4], 8443)):
+                listener.accept()[0].close()
+        return re.search(r"tcp/8443: .* pass, since they look like real traffic\n.*suggest --live",
+                         headgate.cli("status").stdout)
+
+    headgate.start(RULES)
+    listener = link.edge.socket()
+    listener.bind(("", 8443))
+    listener.listen()
+    wait_until(has_said_so, "the line")
+
+
+def test_it_goes_by_what_the_program_has_learnt_for_the_rules(headgate, link):
+    """It is no second engine. A source that came back under a rule is known to it at once."""
+    known = udp("192.0.2.1", 53)
+    headgate.start({"sources": RULES["sources"], "rules": [
+        {"name": "new", "match": {"proto": "udp"}, "always": "drop", "spare": ["seen"]}]})
+    link.edge.udp_server(53)
+    program = link.xdp()["id"]
+    wait_until(lambda: link.deliver([known]), "the rule to spare it")
+    headgate.write(RULES | {"protect": {"floor": "10/s"}})
+    headgate.cli("reload")
+    flood = [udp(f"10.0.0.{number}", 53) for number in range(200)]
+    passed = link.deliver([*flood, known])
+    assert known in passed and len(passed) < 100 and link.xdp()["id"] == program
 
 
 @pytest.mark.parametrize("hosts, shares", [(2, [0.52, 0.48]), (3, [0.31, 0.46, 0.23]),

@@ -79,6 +79,15 @@ class Capture:
         return self.sent[label] - len(self.refused[label])
 
 
+def with_peers(capture, count, frames):
+    """Yields IPv4 `frames` again for each of many peers, far faster than building them. They must
+    have been built for SOURCE."""
+    placeholder = socket.inet_aton(SOURCE[4])
+    for _ in range(count):
+        peer = capture.rng.randrange(1 << 24, 0x60 << 24).to_bytes(4, "big")
+        yield [frame.replace(placeholder, peer) for frame in frames]
+
+
 def reflector(capture, count=100):
     number = capture.rng.randrange(count)
     return f"2001:db8:7:{number}::1" if capture.version == 6 else f"203.0.113.{number}"
