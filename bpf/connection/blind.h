@@ -55,6 +55,20 @@ VERIFIED_ALONE int note_answered(__u64 flow)
 	return 0;
 }
 
+/*
+ * Returns true once for each SYN that has passed and was answered. Whoever did not send that SYN
+ * resets it, or else the half-open connection would block his own from the same port.
+ */
+VERIFIED_ALONE int awaits_reset(__u64 flow)
+{
+	const __u64 key = note_key(NOTE_UNANSWERED, flow, 0) ^ ANSWERED_BIT;
+
+	if (value_of_unlikely_note(NOTE_UNANSWERED, key) != 0)
+		return false;
+	put_note(NOTE_UNANSWERED, key, 1);
+	return true;
+}
+
 /* @key is that of the flow's NOTE_UNANSWERED. */
 HG_INLINE bool has_syn_passed(__u64 key)
 {

@@ -3,7 +3,8 @@
 
 import pytest
 
-from harness.packets import ACK, SOURCE, SYN, icmp, ip, quic, tcp, udp
+from harness.packets import ACK, RST, SOURCE, SYN, icmp, ip, quic, tcp, udp
+from harness.process import wait_until
 from harness.protected import (FLOOD_PER_S, FLOODS, FLOOR, GENEVE, RTT_S, RULES, TIMESTAMPS, VXLAN,
                                Capture, reflector, rtp)
 from model.floods import dns_query
@@ -98,6 +99,32 @@ def test_guests_sessions_that_are_older_than_the_tables_lose_nothing(replay, flo
     capture.stream("ssh", lambda c: tcp(c.stranger(), 22, ACK, payload=bytes(36),
                                         tcp_options=TIMESTAMPS), 2, 1, 3)
     assert not capture.run(replay).refused["ssh"] and is_shed(capture, 3)
+
+
+def test_one_reset_passes_for_each_syn_that_was_answered(replay):
+    capture = flooded("rst", 2)
+    for number in range(20):
+        at_s, source = 1 + number / 20, capture.stranger()
+        capture.add(at_s, None, tcp(source, source_port=40000),
+                    tcp(capture.edge, 40000, SYN | ACK, source_port=443, to=source))
+        reset = tcp(source, 443, RST, source_port=40000, sequence=2)
+        capture.add(at_s + RTT_S, "first", reset)
+        capture.add(at_s + 2 * RTT_S, "flood", *[reset] * 100)
+    assert not capture.run(replay).refused["first"] and is_shed(capture, 2)
+
+
+def test_a_syn_that_was_forged_from_a_clients_port_does_not_block_that_port(headgate, link):
+    """The client's stack resets the half-open connection, while resets are being shed."""
+    headgate.start(RULES | {"protect": {"floor": "10/s"}})
+    listener = link.edge.socket()
+    listener.bind(("", 443))
+    listener.listen()
+    link.client.run("ping", "-c1", link.edge_address[4])
+    link.flood(tcp("10.0.0.0", 443, RST), sources=1 << 20, rate=20_000)
+    wait_until(lambda: headgate.stats()["refused"] > 1000, "shedding")
+    link.deliver([tcp(link.client_address[4], source_port=port) for port in range(40000, 40005)])
+    wait_until(lambda: not link.edge.run("ss", "-Htn", "state", "syn-recv").stdout,
+               "the half-open connections to end", timeout_s=20)
 
 
 def test_a_one_way_sender_may_have_an_amplifiers_port(replay):
