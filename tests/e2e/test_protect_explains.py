@@ -111,6 +111,7 @@ def test_observe_shows_afterwards_whose_packets_it_would_have_refused(headgate, 
     assert (facts["verdict"], facts["reason"]) == ("pass", "(protect)")
     assert "under attack" not in status_with(headgate, "would refuse up to", RETRY)
     assert "shedding" not in wait_until(lambda: states(headgate, "tcp/stray"), "the metric")
+    assert re.search(r"\(protect\) +would drop", headgate.cli("stats").stdout)
     sender.stop()
     assert "limiting" not in daemon.log
 

@@ -10,6 +10,7 @@
 #include "cli/command.h"
 #include "cli/terminal.h"
 #include "control/status/stats.h"
+#include "dataplane/counters.h"
 
 #define PATIENCE_S 2
 #define FLEET_PATIENCE_S 10
@@ -119,6 +120,17 @@ static void render_hosts(const json_t *stats)
 		printf("%-*s %14s\n", width, json_string_value(row), "no answer");
 }
 
+/* `protect` is a reason only for what it refuses, so a pass means `observe`. */
+static const char *verdict_cell(const json_t *row)
+{
+	const char *verdict = member_text(row, "verdict");
+	const bool is_observed =
+		!strcmp(verdict, verdict_names[HG_PASS]) &&
+		!strcmp(member_text(row, "reason"), reason_name(NULL, HG_REASON_PROTECT));
+
+	return is_observed ? "would drop" : verdict;
+}
+
 void render_stats(const json_t *whole)
 {
 	CLEANUP(json_decref) json_t *stats = json_deep_copy(whole);
@@ -143,7 +155,7 @@ void render_stats(const json_t *whole)
 		       has_rates ? " PACKETS/s" : "");
 	json_array_foreach(reasons, i, row)
 		printf("%-*s %14s %14lld %14s%s\n", width,
-		       text_cut(member_text(row, "reason"), width).s, member_text(row, "verdict"),
+		       text_cut(member_text(row, "reason"), width).s, verdict_cell(row),
 		       member_integer(row, "packets"), text_bytes(member_integer(row, "bytes")).s,
 		       rate_cell(stats, row).s);
 	if (json_array_size(rules))
