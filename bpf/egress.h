@@ -67,7 +67,6 @@ VERIFIED_ALONE int follow_segment(struct __sk_buff *skb, const struct hg_headers
 	__be32 sequence;
 
 	if (flags & (TCP_SYN | TCP_RST)) {
-		note_answered(flow);
 		if ((flags & (TCP_SYN | TCP_ACK)) == (TCP_SYN | TCP_ACK))
 			note_open_service(HG_BUDGET_TCP + headers->source_port);
 		if (state != NO_CONNECTION)
@@ -78,6 +77,9 @@ VERIFIED_ALONE int follow_segment(struct __sk_buff *skb, const struct hg_headers
 			credit_early_answer(headers, flow);
 		return keep_connection(flow, is_closing ? HG_FLOW_LINGERING : HG_FLOW_OPEN);
 	}
+	/* The reset that a stray draws must not let in the next one. */
+	note_answered(flow, (flags & TCP_RST) && state < HG_FLOW_LINGERING ? RESPONSE_NOT_AWAITED :
+									     RESPONSE_AWAITED);
 	if (flags & TCP_RST)
 		return 0;
 	if (bpf_skb_load_bytes(skb, headers->transport_offset + offsetof(struct tcphdr, seq),
@@ -143,14 +145,13 @@ VERIFIED_ALONE int follow_quic(struct __sk_buff *skb, __u32 offset, __u64 flow)
 
 /*
  * Some servers answer even junk, and that must not make a reflection a conversation. But a NAT may
- * give a client an amplifier's port. Reflectors come in numbers, while such a client is alone.
+ * give a client an amplifier's port, and a VPN may choose one. Reflectors come in numbers, while
+ * such a peer is alone.
  */
 VERIFIED_ALONE int may_be_a_client(const struct hg_headers *headers, __u64 flow)
 {
 	if (!headers || !hg_is_amplifier(headers->port) || headers->port == headers->source_port)
 		return true;
-	if (headers->port < WELL_KNOWN_PORTS)
-		return false;
 	if (read_note(NOTE_LAST_ANSWERED, headers->port, headers->source_port) ==
 	    (int)(flow & NOTE_VALUE_MASK))
 		return !is_noted(NOTE_ANSWERED_SINCE, headers->port, headers->source_port,

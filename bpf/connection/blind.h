@@ -46,26 +46,34 @@ HG_INLINE void note_unanswered(__u64 flow, __u32 sequence)
 /* This is flipped in the note of a SYN that was answered, so only has_syn_passed() finds that. */
 #define ANSWERED_BIT (1ULL << 63)
 
-VERIFIED_ALONE int note_answered(__u64 flow)
+/*
+ * The value of such a note. Two stacks that disagree about a connection settle that with one more
+ * segment: a reset for a SYN-ACK or an ACK that was not expected, or an ACK that doubts a SYN or a
+ * reset (RFC 5961). No table knows it, but without it a client hangs.
+ */
+enum response {
+	RESPONSE_AWAITED,
+	RESPONSE_NOT_AWAITED,
+};
+
+/* Call this for a segment that leaves while its flow has no connection, or that ends one. */
+VERIFIED_ALONE int note_answered(__u64 flow, __u32 response)
 {
 	const __u64 key = note_key(NOTE_UNANSWERED, flow, 0);
 
-	if (value_of_note(NOTE_UNANSWERED, key) >= 0)
-		put_note(NOTE_UNANSWERED, key ^ ANSWERED_BIT, 0);
+	if (response == RESPONSE_AWAITED || value_of_note(NOTE_UNANSWERED, key) >= 0)
+		put_note(NOTE_UNANSWERED, key ^ ANSWERED_BIT, response);
 	return 0;
 }
 
-/*
- * Returns true once for each SYN that has passed and was answered. Whoever did not send that SYN
- * resets it, or else the half-open connection would block his own from the same port.
- */
-VERIFIED_ALONE int awaits_reset(__u64 flow)
+/* Returns true once for each awaited response. */
+HG_INLINE bool takes_awaited_response(__u64 flow)
 {
 	const __u64 key = note_key(NOTE_UNANSWERED, flow, 0) ^ ANSWERED_BIT;
 
-	if (value_of_unlikely_note(NOTE_UNANSWERED, key) != 0)
+	if (likely(value_of_unlikely_note(NOTE_UNANSWERED, key) != RESPONSE_AWAITED))
 		return false;
-	put_note(NOTE_UNANSWERED, key, 1);
+	put_note(NOTE_UNANSWERED, key, RESPONSE_NOT_AWAITED);
 	return true;
 }
 

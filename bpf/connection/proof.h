@@ -83,8 +83,10 @@ VERIFIED_ALONE int prove_segment(struct xdp_md *ctx, const struct hg_headers *he
 	if (known == HG_FLOW_DOUBTFUL ||
 	    (acknowledges && follows_unseen_answer(headers, flow, bpf_ntohl(numbers.own)))) {
 		keep_connection(flow, HG_FLOW_DOUBTFUL);
-		if (known != HG_FLOW_DOUBTFUL)
+		if (known != HG_FLOW_DOUBTFUL) {
 			credit_service(headers, flow);
+			note_one_way(headers);
+		}
 		return PROOF_OF_REQUEST;
 	}
 	return state == BPF_TCP_SYN_SENT ? PROOF_OF_REQUEST : PROOF_NONE;

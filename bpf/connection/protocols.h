@@ -15,8 +15,6 @@
 #define NTP_CLIENT 3
 #define NTP_LAST_VERSION 4
 #define NTP_LAST_STRATUM 16
-#define NTP_MD5_BYTES 20 /* Each of these two counts the key's number too. */
-#define NTP_SHA1_BYTES 24
 #define NTP_SHORTEST_EXTENSION_BYTES 16
 
 #define VXLAN_FIXED_BITS 0x78 /* Extensions use the others. */
@@ -45,8 +43,15 @@ HG_INLINE bool ends_as_ntp_does(struct xdp_md *ctx, const struct hg_headers *hea
 {
 	const __u32 rest_bytes = payload_bytes(headers) - NTP_BYTES;
 
-	if (!rest_bytes || rest_bytes == NTP_MD5_BYTES || rest_bytes == NTP_SHA1_BYTES)
+	switch (rest_bytes) {
+	case 0:
+	case 20: /* a key's number, and a digest of MD5 or AES */
+	case 24: /* of SHA-1 */
+	case 36: /* of SHA-256 */
+	case 68: /* of SHA-512 */
+	case 72: /* that of a Windows domain */
 		return true;
+	}
 
 	const __be16 *type_and_length = header_at(ctx, payload_offset(headers) + NTP_BYTES, 4);
 	const __u32 length = type_and_length ? bpf_ntohs(type_and_length[1]) : 0;

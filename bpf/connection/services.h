@@ -99,6 +99,23 @@ HG_INLINE void mark(__u16 *time, __u64 now_ns)
 		WRITE_ONCE(*time, hg_service_time(now_ns));
 }
 
+/* Addresses that share a slot are only spared more. */
+HG_INLINE __u16 *one_way_time_of(struct hg_protect *state, const struct hg_headers *headers)
+{
+	return &state->one_way_at[hg_source_hash(&globals.seed, 0, 0, &headers->destination) %
+				  HG_ONE_WAY_SLOTS];
+}
+
+/* Call this for a TCP connection whose other half takes another way. */
+VERIFIED_ALONE int note_one_way(const struct hg_headers *headers)
+{
+	struct hg_protect *state = protect_state();
+
+	if (state && headers)
+		mark(one_way_time_of(state, headers), coarse_time_ns());
+	return 0;
+}
+
 VERIFIED_ALONE int add_to_block(__u32 service, __u64 now_ns)
 {
 	struct hg_protect *state = protect_state();

@@ -17,11 +17,14 @@
 #define SHARERS_OF_AN_AMPLIFIERS_PORT 2
 #define SHARERS_OF_ANY_PORT 13
 
-/* Devices send SNMP traps and CoAP readings from an amplifier's port, and expect no answer. */
+/*
+ * Devices send SNMP traps and CoAP readings from an amplifier's port, and expect no answer. A
+ * receiver of traps that lacks privileges takes a port such as 1162 or 10162.
+ */
 HG_INLINE bool may_be_a_report(const struct hg_headers *headers)
 {
 	return headers->source_port == COAP_PORT ||
-	       (headers->source_port == SNMP_PORT && headers->port == SNMP_TRAP_PORT);
+	       (headers->source_port == SNMP_PORT && headers->port % 1000 == SNMP_TRAP_PORT);
 }
 
 /* A returning source is no reflector, but may be a QUIC client whose port has changed. */
@@ -47,7 +50,7 @@ VERIFIED_ALONE int is_reflected(struct xdp_md *ctx, const struct packet *packet,
 	    is_overlay(ctx, headers) ||
 	    (may_be_a_connection(packet->flow) && find_connection(packet->flow) != NO_CONNECTION))
 		return false;
-	if (is_suspect && port < WELL_KNOWN_PORTS)
+	if (is_suspect && port < WELL_KNOWN_PORTS && !answers)
 		return true;
 
 	/* A VPN's peers share a port too, so a flow counts only once the server has ignored it. */

@@ -121,6 +121,7 @@ VERIFIED_ALONE int extend_trail(const struct packet *packet, __u32 trail, __u32 
 	} else if ((next = hg_max(next + 1, TRAIL_BELIEVED)) == TRAIL_CONNECTED) {
 		mark(&strays->used_at, coarse_time_ns());
 		keep_connection(packet->flow, HG_FLOW_DOUBTFUL);
+		note_one_way(&packet->headers);
 		next = TRAIL_NEW;
 	}
 	WRITE_ONCE(*shared_trail(state, packet->flow), trail / TRAIL_UNIT * TRAIL_UNIT | next);

@@ -125,6 +125,7 @@ struct hg_reserve {
 #define HG_MAX_OWN_PREFIXES 65536
 
 #define HG_TRAILS 32768
+#define HG_ONE_WAY_SLOTS 4096
 #define HG_WATCH_LASTS_EPOCHS 8
 #define HG_SERVICE_WATCHES 1024
 #define HG_WATCHES (HG_SHARED_BUDGETS + HG_SERVICE_WATCHES)
@@ -134,7 +135,8 @@ struct hg_protect {
 	struct hg_watch watches[HG_WATCHES];
 	__u64 second_chance_full_ns[2][HG_SECOND_CHANCE_SLOTS]; /* by budget, and by source */
 	struct hg_reserve reserves[HG_SHAPES];
-	__u32 trails[HG_TRAILS]; /* see bpf/protect/strays.h */
+	__u32 trails[HG_TRAILS];	    /* see bpf/protect/strays.h */
+	__u16 one_way_at[HG_ONE_WAY_SLOTS]; /* by guest; see bpf/protect/unseen_requests.h */
 	struct hg_port_block port_blocks[HG_PORT_BLOCKS];
 	struct hg_budget budgets[HG_BUDGETS];
 	__u8 watch_choices[HG_BUDGET_IDLE_TCP]; /* by service; see hg_watch_index() */

@@ -3,8 +3,7 @@
 
 import pytest
 
-from harness.packets import ACK, RST, SOURCE, SYN, icmp, ip, quic, tcp, udp
-from harness.process import wait_until
+from harness.packets import ACK, SOURCE, SYN, icmp, ip, quic, tcp, udp
 from harness.protected import (FLOOD_PER_S, FLOODS, FLOOR, GENEVE, RTT_S, RULES, TIMESTAMPS, VXLAN,
                                Capture, reflector, rtp)
 from model.floods import dns_query
@@ -101,32 +100,6 @@ def test_guests_sessions_that_are_older_than_the_tables_lose_nothing(replay, flo
     assert not capture.run(replay).refused["ssh"] and is_shed(capture, 3)
 
 
-def test_one_reset_passes_for_each_syn_that_was_answered(replay):
-    capture = flooded("rst", 2)
-    for number in range(20):
-        at_s, source = 1 + number / 20, capture.stranger()
-        capture.add(at_s, None, tcp(source, source_port=40000),
-                    tcp(capture.edge, 40000, SYN | ACK, source_port=443, to=source))
-        reset = tcp(source, 443, RST, source_port=40000, sequence=2)
-        capture.add(at_s + RTT_S, "first", reset)
-        capture.add(at_s + 2 * RTT_S, "flood", *[reset] * 100)
-    assert not capture.run(replay).refused["first"] and is_shed(capture, 2)
-
-
-def test_a_syn_that_was_forged_from_a_clients_port_does_not_block_that_port(headgate, link):
-    """The client's stack resets the half-open connection, while resets are being shed."""
-    headgate.start(RULES | {"protect": {"floor": "10/s"}})
-    listener = link.edge.socket()
-    listener.bind(("", 443))
-    listener.listen()
-    link.client.run("ping", "-c1", link.edge_address[4])
-    link.flood(tcp("10.0.0.0", 443, RST), sources=1 << 20, rate=20_000)
-    wait_until(lambda: headgate.stats()["refused"] > 1000, "shedding")
-    link.deliver([tcp(link.client_address[4], source_port=port) for port in range(40000, 40005)])
-    wait_until(lambda: not link.edge.run("ss", "-Htn", "state", "syn-recv").stdout,
-               "the half-open connections to end", timeout_s=20)
-
-
 def test_a_one_way_sender_may_have_an_amplifiers_port(replay):
     capture = Capture()
     capture.stream("video", lambda c: udp(SOURCE[4], 5004, source_port=37810), 20 * FLOOR, 0, 2)
@@ -136,7 +109,8 @@ def test_a_one_way_sender_may_have_an_amplifiers_port(replay):
 
 
 @pytest.mark.parametrize("port, source_port, payload", [
-    (5000, 5004, b""), (162, 161, b""), (5683, 5683, b""), (5000, 10001, b""), (5000, 3478, b""),
+    (5000, 5004, b""), (162, 161, b""), (1162, 161, b""),
+    (5683, 5683, b""), (5000, 10001, b""), (5000, 3478, b""),
     pytest.param(6081, 123, GENEVE, id="geneve"), pytest.param(4789, 37810, VXLAN, id="vxlan")])
 def test_one_way_senders_may_share_a_source_port(replay, port, source_port, payload):
     capture = Capture()
@@ -232,8 +206,8 @@ def test_a_time_client_at_port_123_is_no_reflector(replay, first_byte, size):
     assert not capture.run(replay).refused["real"] and is_shed(capture, 3)
 
 
-@pytest.mark.parametrize("rest", [bytes(20), bytes(24), bytes.fromhex("01040024") + bytes(176)],
-                         ids=["md5", "sha1", "nts"])
+@pytest.mark.parametrize("rest", [bytes(20), bytes(72), bytes.fromhex("01040024") + bytes(176)],
+                         ids=["md5", "windows", "nts"])
 def test_authenticated_time_requests_are_as_cheap(replay, rest):
     capture = Capture()
     capture.ask(0, None, capture.stranger(), 123)

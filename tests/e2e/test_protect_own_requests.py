@@ -4,7 +4,8 @@
 import pytest
 
 from harness.packets import ACK, SOURCE, SYN, fragments, tcp, udp
-from harness.protected import (FLOOD_PER_S, FLOODS, FLOOR, RTT_S, Capture, reflector, rtp,
+from harness.process import wait_until
+from harness.protected import (FLOOD_PER_S, FLOODS, FLOOR, RTT_S, RULES, Capture, reflector, rtp,
                                with_peers)
 
 QUERY = bytes.fromhex("123401000001000000000000") + b"\1a\0\0\1\0\1"
@@ -24,18 +25,22 @@ def download_with_unseen_requests(capture):
         for number in range(1, 7)))
 
 
-def small_answer(capture):
-    return udp(reflector(capture), capture.port(), source_port=53, payload=ANSWER)
+def small_answer(capture, **options):
+    return udp(reflector(capture), capture.port(), source_port=53, payload=ANSWER, **options)
 
 
 @pytest.mark.parametrize("version, one_way_tcp", [(4, client_with_unseen_answers),
                                                   (6, download_with_unseen_requests)])
 def test_a_resolver_behind_two_routers_gets_its_answers(replay, version, one_way_tcp):
-    """Half of its queries leave by the other router."""
+    """Half of its queries leave by the other router. One-way video has used its ports before."""
     capture = Capture(version)
     one_way_tcp(capture)
+    ports = range(40000, 40010)
+    for port, camera in zip(ports, iter(capture.stranger, None)):
+        capture.stream(None, lambda c: udp(camera, port, payload=rtp(len(c.packets))), 20, 0, 3)
     for number in range(20 * FLOOR * 3):
-        at_s, server, port = 1 + number / (20 * FLOOR), reflector(capture), capture.port()
+        at_s, server = 1 + number / (20 * FLOOR), reflector(capture, 250)
+        port = capture.rng.choice([*ports, *(capture.port() for _ in ports)])
         if number % 2:
             capture.add(at_s, None, udp(capture.edge, 53, source_port=port, to=server,
                                         payload=QUERY))
@@ -48,11 +53,39 @@ def test_a_resolver_behind_two_routers_gets_its_answers(replay, version, one_way
 
 
 @pytest.mark.parametrize("one_way_tcp", [client_with_unseen_answers, download_with_unseen_requests])
-def test_small_reflections_are_shed_once_no_connection_is_one_way(replay, one_way_tcp):
+def test_small_reflections_pass_only_to_a_guest_that_lately_had_one_way_tcp(replay, one_way_tcp):
     capture = Capture()
     one_way_tcp(capture)
-    capture.stream("flood", small_answer, FLOOD_PER_S, 4000, 4003)
-    assert capture.run(replay).passed("flood") <= 3 * (FLOOR + 0.03 * FLOOD_PER_S)
+    capture.stream("flood", lambda c: small_answer(c, to="198.18.0.77"), FLOOD_PER_S, 1, 3)
+    capture.stream("flood", small_answer, FLOOD_PER_S, 4000, 4002)
+    assert capture.run(replay).passed("flood") <= 2 * 3 * FLOOR + 0.03 * capture.sent["flood"]
+
+
+def test_forged_one_way_tcp_opens_no_way_to_the_host_itself(headgate, link):
+    link.edge.sysctl("ipv4/ip_forward", 1)
+    link.edge.run("nft", "-f", "-", input="table inet firewall { chain input { "
+                  "type filter hook input priority 0; tcp dport 22 drop; }; }")
+    link.edge.udp_server(51820)
+    headgate.start(RULES)
+    link.deliver([tcp(link.client_address[4], 23)])
+    link.deliver([tcp(SOURCE[4], 22), tcp(SOURCE[4], 22, ACK, sequence=2)])
+    capture = Capture()
+    reflection = [udp(reflector(capture), 51820, source_port=53, payload=ANSWER)
+                  for _ in range(500)]
+    wait_until(lambda: link.deliver([tcp(link.client_address[4], 23)]) and
+               len(link.deliver(reflection)) < 250, "the reflection to be shed")
+
+
+@pytest.mark.parametrize("port", [53, 123])
+def test_a_tunnel_to_an_amplifiers_port_loses_nothing_when_its_server_resumes(replay, port):
+    capture, server = Capture(), "203.0.113.200"
+    sent = udp(capture.edge, port, source_port=40000, to=server)
+    capture.add(0, None, sent)
+    for number in range(10 * FLOOR * 3):
+        at_s = 40 + number / (10 * FLOOR)
+        capture.add(at_s, "tunnel", udp(server, 40000, source_port=port, payload=rtp(number)))
+        capture.add(at_s, None, sent)
+    assert not capture.run(replay).refused
 
 
 @pytest.mark.parametrize("per_s", [20, 1 / 35], ids=["video", "call"])

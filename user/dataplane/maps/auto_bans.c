@@ -155,7 +155,7 @@ bool auto_bans_lift(struct dataplane *dataplane, const struct prefix *prefix,
 
 int auto_bans_guard(const struct dataplane *dataplane, const struct prefixes *prefixes)
 {
-	return prefix_set_replace(dataplane->maps[MAP_GUARDED_PREFIXES], prefixes);
+	return ban_trust_keys_replace(dataplane->maps[MAP_GUARDED_PREFIXES], prefixes);
 }
 
 bool auto_bans_is_guarded(const struct dataplane *dataplane, const struct prefix *prefix)

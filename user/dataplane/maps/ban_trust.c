@@ -47,7 +47,7 @@ struct prefix ban_trust_prefix_of(const struct hg_ban_trust_key *key)
 				 key->bits - HG_BAN_TRUST_FAMILY_BITS);
 }
 
-int prefix_set_replace(int map, const struct prefixes *prefixes)
+int ban_trust_keys_replace(int map, const struct prefixes *prefixes)
 {
 	struct hg_ban_trust_key key, next;
 	int rc = 0;

@@ -30,8 +30,8 @@ extern const struct ban_trust_map_info ban_trust_maps[BAN_TRUST_MAPS];
 struct hg_ban_trust_key ban_trust_key_of(const struct prefix *prefix);
 struct prefix ban_trust_prefix_of(const struct hg_ban_trust_key *key);
 
-/* Makes the sorted @prefixes the only such keys in @map. Returns 0 or a negative errno. */
-int prefix_set_replace(int map, const struct prefixes *prefixes);
+/* Makes @map a set of the keys of the sorted @prefixes. Returns 0 or a negative errno. */
+int ban_trust_keys_replace(int map, const struct prefixes *prefixes);
 
 bool ban_trust_map_is_trie(enum ban_trust_map map);
 

@@ -130,5 +130,5 @@ struct watched_services protect_services(const struct dataplane *dataplane)
 
 void protect_set_own_prefixes(const struct dataplane *dataplane, const struct prefixes *own)
 {
-	prefix_set_replace(dataplane->maps[MAP_OWN_PREFIXES], own);
+	ban_trust_keys_replace(dataplane->maps[MAP_OWN_PREFIXES], own);
 }
