@@ -55,10 +55,22 @@ VERIFIED_ALONE int is_for_this_host(const struct hg_headers *headers)
 
 	if (!scratch || !headers)
 		return false;
-	scratch->destination.bits = HG_BAN_TRUST_FAMILY_BITS + 128;
-	scratch->destination.family = headers->family;
-	*(union hg_address *)scratch->destination.address = headers->destination;
-	return bpf_map_lookup_elem(&own_prefixes, &scratch->destination) ? 1 : 0;
+
+	struct destination *last = &scratch->destination;
+	union hg_address *address = (void *)last->key.address;
+	const __u64 now_ns = coarse_time_ns();
+
+	/* Most floods have one target, so few of their packets need to walk the trie. */
+	if (last->tick_ns == now_ns && last->key.family == headers->family &&
+	    address->halves[0] == headers->destination.halves[0] &&
+	    address->halves[1] == headers->destination.halves[1])
+		return last->is_own;
+	last->key.bits = HG_BAN_TRUST_FAMILY_BITS + 128;
+	last->key.family = headers->family;
+	*address = headers->destination;
+	last->tick_ns = now_ns;
+	last->is_own = bpf_map_lookup_elem(&own_prefixes, &last->key);
+	return last->is_own;
 }
 
 /* A sender learns from these that a path ends, or is too narrow. */

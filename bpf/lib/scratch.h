@@ -53,9 +53,16 @@ struct reply {
 	};
 };
 
+/* The last address that was looked up among the host's own. The result holds for one tick. */
+struct destination {
+	struct hg_ban_trust_key key;
+	__u64 tick_ns;
+	bool is_own;
+};
+
 /*
  * A chain of calls has only 512 bytes of stack, so each CPU builds larger values here. Only the
- * reply outlasts a step: validate_action() leaves it for carry_out().
+ * destination and the reply outlast a step: validate_action() leaves that for carry_out().
  */
 struct scratch {
 	struct reply reply;
@@ -69,7 +76,7 @@ struct scratch {
 	struct hg_headers awaited_ack;
 	union hg_payload payload;
 	struct bpf_fib_lookup route;
-	struct hg_ban_trust_key destination;
+	struct destination destination;
 	struct hg_log fresh_log; /* Its entries are zero from its head on. */
 };
 
