@@ -16,6 +16,7 @@
 #define FIRST_EPHEMERAL_PORT 32768
 
 #define SERVER_LASTS NOTE_MS(30000)
+#define PAUSE_LASTS NOTE_MS(3600000)
 #define ALONE_AFTER NOTE_MS(150)
 
 HG_INLINE __u64 key_of_outgoing(const struct hg_headers *headers)
@@ -78,8 +79,7 @@ VERIFIED_ALONE int follow_segment(struct __sk_buff *skb, const struct hg_headers
 		return keep_connection(flow, is_closing ? HG_FLOW_LINGERING : HG_FLOW_OPEN);
 	}
 	/* The reset that a stray draws must not let in the next one. */
-	note_answered(flow, (flags & TCP_RST) && state < HG_FLOW_LINGERING ? RESPONSE_NOT_AWAITED :
-									     RESPONSE_AWAITED);
+	note_answered(flow, !(flags & TCP_RST) || state >= HG_FLOW_LINGERING);
 	if (flags & TCP_RST)
 		return 0;
 	if (bpf_skb_load_bytes(skb, headers->transport_offset + offsetof(struct tcphdr, seq),
@@ -118,7 +118,9 @@ HG_INLINE bool is_reply(const struct hg_headers *headers, __u64 flow)
 		!is_ntp && is_noted(NOTE_SERVER, key_of_local_port(headers), 0, SERVER_LASTS);
 	const __u32 window = reply_window(headers);
 
-	if (!is_server && was_requested(flow))
+	/* A VPN may listen at an amplifier's port. After a pause, it must still be no reflector. */
+	if (!is_server &&
+	    was_requested(flow, hg_is_amplifier(headers->port) ? PAUSE_LASTS : REQUEST_LASTS))
 		return false;
 	if (!is_noted(NOTE_ARRIVAL, flow, 0, window)) {
 		if (is_server)
@@ -145,13 +147,14 @@ VERIFIED_ALONE int follow_quic(struct __sk_buff *skb, __u32 offset, __u64 flow)
 
 /*
  * Some servers answer even junk, and that must not make a reflection a conversation. But a NAT may
- * give a client an amplifier's port, and a VPN may choose one. Reflectors come in numbers, while
- * such a peer is alone.
+ * give a client an amplifier's port. Reflectors come in numbers, while such a client is alone.
  */
 VERIFIED_ALONE int may_be_a_client(const struct hg_headers *headers, __u64 flow)
 {
 	if (!headers || !hg_is_amplifier(headers->port) || headers->port == headers->source_port)
 		return true;
+	if (headers->port < WELL_KNOWN_PORTS)
+		return false;
 	if (read_note(NOTE_LAST_ANSWERED, headers->port, headers->source_port) ==
 	    (int)(flow & NOTE_VALUE_MASK))
 		return !is_noted(NOTE_ANSWERED_SINCE, headers->port, headers->source_port,

@@ -43,37 +43,43 @@ HG_INLINE void note_unanswered(__u64 flow, __u32 sequence)
 	write_note(NOTE_UNANSWERED, flow, 0, sequence + 1);
 }
 
-/* This is flipped in the note of a SYN that was answered, so only has_syn_passed() finds that. */
+/* This is flipped in the key of a flow's note once this side has sent on that flow. */
 #define ANSWERED_BIT (1ULL << 63)
 
-/*
- * The value of such a note. Two stacks that disagree about a connection settle that with one more
- * segment: a reset for a SYN-ACK or an ACK that was not expected, or an ACK that doubts a SYN or a
- * reset (RFC 5961). No table knows it, but without it a client hangs.
- */
-enum response {
-	RESPONSE_AWAITED,
-	RESPONSE_NOT_AWAITED,
-};
+#define RESPONSE_DUE NOTE_MS(5000)
 
-/* Call this for a segment that leaves while its flow has no connection, or that ends one. */
-VERIFIED_ALONE int note_answered(__u64 flow, __u32 response)
+/* Such a note holds the time at which this side asked for a response, or else this time. */
+HG_INLINE __u32 long_ago(void)
+{
+	return note_time() - NOTE_VALUE_MASK / 2;
+}
+
+/*
+ * Call this for a segment that leaves, unless it goes on with an established connection.
+ *
+ * Two stacks that disagree about a connection settle that with one more segment: a reset for a
+ * SYN-ACK or an ACK that was not expected, or an ACK that doubts a SYN or a reset (RFC 5961).
+ * Nothing proves that response, but without it a client hangs.
+ */
+VERIFIED_ALONE int note_answered(__u64 flow, __u32 awaits_response)
 {
 	const __u64 key = note_key(NOTE_UNANSWERED, flow, 0);
 
-	if (response == RESPONSE_AWAITED || value_of_note(NOTE_UNANSWERED, key) >= 0)
-		put_note(NOTE_UNANSWERED, key ^ ANSWERED_BIT, response);
+	if (awaits_response || value_of_note(NOTE_UNANSWERED, key) >= 0)
+		put_note(NOTE_UNANSWERED, key ^ ANSWERED_BIT,
+			 awaits_response ? note_time() : long_ago());
 	return 0;
 }
 
-/* Returns true once for each awaited response. */
-HG_INLINE bool takes_awaited_response(__u64 flow)
+/* Returns true once for each awaited response. A stack answers any number that lack both flags. */
+HG_INLINE bool takes_awaited_response(const struct hg_headers *headers, __u64 flow)
 {
 	const __u64 key = note_key(NOTE_UNANSWERED, flow, 0) ^ ANSWERED_BIT;
 
-	if (likely(value_of_unlikely_note(NOTE_UNANSWERED, key) != RESPONSE_AWAITED))
+	if (likely(!is_fresh(value_of_unlikely_note(NOTE_UNANSWERED, key), RESPONSE_DUE)) ||
+	    !(headers->tcp_flags & (TCP_ACK | TCP_RST)))
 		return false;
-	put_note(NOTE_UNANSWERED, key, RESPONSE_NOT_AWAITED);
+	put_note(NOTE_UNANSWERED, key, long_ago());
 	return true;
 }
 

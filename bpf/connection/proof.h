@@ -121,7 +121,8 @@ VERIFIED_ALONE int prove_datagram(struct xdp_md *ctx, const struct hg_headers *h
 		credit_service(headers, flow);
 	if (state != NO_CONNECTION)
 		keep_connection(flow, state + (state < HG_FLOW_TALKING));
-	return state == HG_FLOW_TALKING || was_requested(flow) ? PROOF_OF_REQUEST : PROOF_NONE;
+	return state == HG_FLOW_TALKING || was_requested(flow, REQUEST_LASTS) ? PROOF_OF_REQUEST :
+										PROOF_NONE;
 }
 
 HG_INLINE enum proof prove(struct xdp_md *ctx, const struct hg_headers *headers)

@@ -17,6 +17,8 @@
 #define NTP_LAST_STRATUM 16
 #define NTP_SHORTEST_EXTENSION_BYTES 16
 
+#define IKE_LENGTH_OFFSET 24
+
 #define VXLAN_FIXED_BITS 0x78 /* Extensions use the others. */
 #define VXLAN_HAS_NETWORK 0x08
 
@@ -59,10 +61,20 @@ HG_INLINE bool ends_as_ntp_does(struct xdp_md *ctx, const struct hg_headers *hea
 	return length >= NTP_SHORTEST_EXTENSION_BYTES && length <= rest_bytes && length % 4 == 0;
 }
 
+/* An IKE client sends from port 500, for which a NAT chooses another port below 512. */
+HG_INLINE bool is_ike(struct xdp_md *ctx, const struct hg_headers *headers)
+{
+	const __be32 *length = header_at(ctx, payload_offset(headers) + IKE_LENGTH_OFFSET, 4);
+
+	return length && bpf_ntohl(*length) == payload_bytes(headers);
+}
+
 HG_INLINE bool is_a_request(struct xdp_md *ctx, const struct hg_headers *headers)
 {
 	if (headers->port == NTP_PORT)
 		return is_a_time_request(ctx, headers);
+	if (headers->port == IKE_PORT)
+		return is_ike(ctx, headers);
 	if (headers->port != DNS_PORT)
 		return headers->traits & HG_TRAIT_NEW;
 

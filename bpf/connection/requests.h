@@ -45,7 +45,7 @@ HG_INLINE bool may_be_requested(__u64 flow)
 	return unlikely(!tags) || hg_has_tag(READ_ONCE(*tags), hg_note_tag(key));
 }
 
-VERIFIED_ALONE int was_requested(__u64 flow)
+VERIFIED_ALONE int was_requested(__u64 flow, __u32 within)
 {
 	const __u64 key = key_of_request(flow);
 
@@ -53,7 +53,7 @@ VERIFIED_ALONE int was_requested(__u64 flow)
 		return false;
 #pragma unroll
 	for (__u32 way = 0; way < REQUEST_WAYS; way++)
-		if (is_fresh(value_of_note(NOTE_REQUEST, key + way), REQUEST_LASTS))
+		if (is_fresh(value_of_note(NOTE_REQUEST, key + way), within))
 			return true;
 	return false;
 }

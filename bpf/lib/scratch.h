@@ -62,7 +62,7 @@ struct destination {
 
 /*
  * A chain of calls has only 512 bytes of stack, so each CPU builds larger values here. Only the
- * destination and the reply outlast a step: validate_action() leaves that for carry_out().
+ * destination and the reply outlast a step: validate_action() leaves the reply for carry_out().
  */
 struct scratch {
 	struct reply reply;

@@ -141,7 +141,8 @@ VERIFIED_ALONE int answers_no_ping(const struct hg_headers *headers)
 	       headers->icmp_type ==
 		       (headers->family == HG_IPV4 ? ICMP_ECHO_REPLY : ICMPV6_ECHO_REPLY) &&
 	       is_for_this_host(headers) && !policy_at(policies.active)->tunnel_count &&
-	       !was_requested(key_of_ping(&headers->source)) && !is_blind_at(headers);
+	       !was_requested(key_of_ping(&headers->source), REQUEST_LASTS) &&
+	       !is_blind_at(headers);
 }
 
 HG_INLINE bool finds_a_service(struct xdp_md *ctx, struct hg_protect *state,

@@ -226,7 +226,7 @@ VERIFIED_ALONE int sheds(struct xdp_md *ctx, struct packet *packet)
 	if (is_orphan)
 		return !policy->tunnel_count && sheds_orphan(state, packet, policy->floor_cost_ns);
 	if (may_be_connected(headers))
-		return !takes_awaited_response(packet->flow) &&
+		return !takes_awaited_response(headers, packet->flow) &&
 		       sheds_stray(ctx, state, packet, policy->floor_cost_ns);
 	if (is_datagram(headers) && may_answer_an_unseen_request(ctx, state, headers))
 		return false;

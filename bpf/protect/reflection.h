@@ -50,7 +50,7 @@ VERIFIED_ALONE int is_reflected(struct xdp_md *ctx, const struct packet *packet,
 	    is_overlay(ctx, headers) ||
 	    (may_be_a_connection(packet->flow) && find_connection(packet->flow) != NO_CONNECTION))
 		return false;
-	if (is_suspect && port < WELL_KNOWN_PORTS && !answers)
+	if (is_suspect && port < WELL_KNOWN_PORTS)
 		return true;
 
 	/* A VPN's peers share a port too, so a flow counts only once the server has ignored it. */

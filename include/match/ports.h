@@ -9,6 +9,7 @@
 #define SNMP_PORT 161
 #define SNMP_TRAP_PORT 162
 #define HTTPS_PORT 443
+#define IKE_PORT 500
 #define VXLAN_PORT 4789
 #define VXLAN_GPE_PORT 4790
 #define COAP_PORT 5683

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from harness import guests
-from harness.packets import ACK, RST, SOURCE, SYN, tcp
+from harness.packets import ACK, PSH, RST, SOURCE, SYN, tcp
 from harness.process import wait_until
 from harness.protected import FLOOD_PER_S, FLOODS, FLOOR, RTT_S, RULES, TIMESTAMPS, Capture
 
@@ -111,3 +111,15 @@ def test_one_stray_passes_for_what_this_side_sent_unless_that_was_a_reset(replay
         capture.add(at_s + 2 * RTT_S, "flood", *[reset] * 100)
     assert capture.run(replay).passed("first") == first_passes * len(PORTS)
     assert capture.passed("flood") <= 3 * FLOOR + 0.03 * capture.sent["flood"]
+
+
+@pytest.mark.parametrize("after_s, flags", [(6, ACK), (RTT_S, PSH)], ids=["late", "no-ack"])
+def test_what_is_no_response_is_a_stray(replay, after_s, flags):
+    """A half-open socket would answer each segment without an ACK, and so await the next."""
+    capture = Capture()
+    capture.stream("flood", FLOODS["any-stray"], FLOOD_PER_S, after_s, after_s + 2)
+    for number in range(100):
+        at_s, port = 1 + number / 1000, 41000 + number
+        capture.add(at_s, None, tcp(capture.edge, port, SYN | ACK, source_port=443, to=SOURCE[4]))
+        capture.add(at_s + after_s, "stray", tcp(SOURCE[4], 443, flags, source_port=port))
+    assert capture.run(replay).passed("stray") < 30

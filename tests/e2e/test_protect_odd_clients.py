@@ -100,6 +100,16 @@ def test_guests_sessions_that_are_older_than_the_tables_lose_nothing(replay, flo
     assert not capture.run(replay).refused["ssh"] and is_shed(capture, 3)
 
 
+def test_a_nat_may_give_an_ike_client_an_amplifiers_port(replay):
+    capture, message = flooded("udp-any-port", 4), bytes(24) + (80).to_bytes(4, "big") + bytes(52)
+    capture.add(0, None, udp(SOURCE[4], 500, source_port=137, payload=message),
+                udp(capture.edge, 137, source_port=500, to=SOURCE[4]))
+    capture.stream("real", lambda c: udp(SOURCE[4], 500, source_port=137, payload=message),
+                   20, 1, 4)
+    capture.stream("flood", lambda c: udp(reflector(c, 1), 500, source_port=137), FLOOD_PER_S, 0, 4)
+    assert not capture.run(replay).refused["real"] and is_shed(capture, 4)
+
+
 def test_a_one_way_sender_may_have_an_amplifiers_port(replay):
     capture = Capture()
     capture.stream("video", lambda c: udp(SOURCE[4], 5004, source_port=37810), 20 * FLOOR, 0, 2)

@@ -159,10 +159,10 @@ def test_a_stream_passes_whole_as_soon_as_its_receiver_starts(headgate, link):
 @both_versions
 def test_a_router_learns_of_a_closed_port_from_the_error(headgate, link, version):
     link.edge.sysctl("ipv4/ip_forward", 1)
+    link.client.run("ping", "-c1", link.edge_address[version])  # before ICMP's budget is spent
     headgate.start(RULES)
     wait_for_own_addresses(link)
     source = link.client_address[version]
-    link.client.run("ping", "-c1", link.edge_address[version])
     wait_until(lambda: len(link.deliver([udp(source, 515)] * 500)) < 250, "the port to be shed")
     link.edge.udp_server(515)
     assert len(link.deliver([udp(source, 515)] * 500)) == 500
