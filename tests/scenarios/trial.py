@@ -77,7 +77,9 @@ class Trial:
         if self.protects and order["flood"] != "none":
             floor = rules.SCALED_RATE if self.patterns else rules.CROWDED_FLOOR
             self.config["protect"] = {"floor": f"{floor}/s"}
-        self.caps = [PROTECT] if self.protects else []  # One of them must refuse the flood.
+        # `protect` does not promise to shed a single source that the server answers.
+        self.sheds = self.protects and order["flood"] != "own"
+        self.caps = [PROTECT] if self.sheds else []  # One of them must refuse the flood.
         self.crowd_users = CROWD_USERS
 
     def start_flood(self):
@@ -127,11 +129,10 @@ class Trial:
         self.host.filtered_since_s = time.monotonic()
 
     def describe(self, sent, at_stack):
-        """`protect` does not promise to shed a single source that the server answers."""
-        seconds, is_shed = sent.end_s - sent.start_s, self.protects and self.order["flood"] != "own"
+        seconds = sent.end_s - sent.start_s
         return {"sent": sent.packets, "seconds": seconds, "rate": sent.packets / seconds,
                 "at_stack": at_stack, "caps": self.caps,
-                "floors": count_floors(self.patterns) if is_shed else None}
+                "floors": count_floors(self.patterns) if self.sheds else None}
 
     def run(self):
         order, headgate = self.order, self.headgate
