@@ -144,7 +144,8 @@ def test_two_cpus_on_one_source_admit_no_more_than_the_limit(headgate, link, per
 
     counters = headgate.rule("udp")
     assert counters["admitted"] + counters["limited"] == sent
-    assert burst <= counters["admitted"] <= burst + per_second * elapsed_s
+    # docs/dev/accuracy.md allows one packet for each CPU.
+    assert burst <= counters["admitted"] <= burst + per_second * elapsed_s + len(cpus)
 
 
 @pytest.mark.parametrize("per_second", [7, 3000])
