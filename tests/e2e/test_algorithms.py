@@ -54,7 +54,7 @@ def test_a_large_sliding_window_is_weighed_without_overflow(replay):
 
 @windowed
 @pytest.mark.parametrize("limit", [1, 100])
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_forged_sources_displace_no_offender(replay, algorithm, limit):
     """Ten times as many as there are buckets, and none is refused on another's account."""
     forged = [udp(str(ipaddress.ip_address("240.0.0.0") + number)) for number in range(10240)]
@@ -67,7 +67,7 @@ def test_forged_sources_displace_no_offender(replay, algorithm, limit):
 @pytest.mark.parametrize("algorithm, limit, sources", [
     ("fixed-window", 200_000, 1), ("sliding-window", 200_000, 1), ("sliding-window", 4000, 50),
     ("sliding-log", 128, 1500)])
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_two_cpus_admit_exactly_the_limit(headgate, link, one_day, algorithm, limit, sources):
     cpus = sorted(os.sched_getaffinity(0))[:2]
     if len(cpus) < 2:

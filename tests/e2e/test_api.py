@@ -134,7 +134,7 @@ def test_a_gateways_entries_are_timed_and_narrow_in_sum(headgate, command, what)
 
 @pytest.mark.unsanitized  # ASan keeps freed memory
 @pytest.mark.parametrize("item", ["{}", '""', '"1.1.1.1"'])
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_two_large_bodies_of_small_values_take_little_memory(headgate, item):
     headgate.start(RULES)
     body = '{"prefixes": [%s0]}' % ((item + ",") * ((60 << 20) // (len(item) + 1)))

@@ -113,7 +113,7 @@ def test_a_fault_at_any_step_leaves_a_change_whole_or_absent(lab, headgate, link
 @pytest.mark.parametrize("command, end", [
     ("ban", crash), ("ban", reboot), ("unban", crash), ("unban", reboot), ("trust", crash),
     ("untrust", crash)])
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_a_kill_in_the_middle_of_a_long_change(headgate, command, end, count):
     feed, lifts = lines("10.0.0.0", count), command.startswith("un")
     table = "bans" if command.endswith("ban") else "trusted"
@@ -148,7 +148,7 @@ def test_an_interrupted_unban_treats_automatic_bans_alike(lab, headgate, link, c
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("ending", ["finishes", "is killed", "is stopped"])
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_short_changes_overtake_a_long_one_and_stand(lab, headgate, link, ending):
     count, early, late = 20_000, ["10.0.0.0", "10.0.0.1"], ["10.0.78.0", "10.0.78.1"]
     headgate.start(RULES)

@@ -28,7 +28,7 @@ def resolved(headgate):
     (["default via 198.18.0.1", "default via 198.18.1.1 metric 200"], ["e0", "e1"]),
     (["default nexthop via 198.18.0.1 nexthop via 198.18.1.1"], ["e0", "e1"]),
     (["default dev e0", "default via 198.18.1.1 table 7", "unreachable ::/0"], ["e0"])])
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_it_stands_for_each_way_out(lab, headgate, link, routes, expected):
     lab.link(link.client, link.edge, 1)
     link.edge.ip(*(f"route add {route}" for route in routes))

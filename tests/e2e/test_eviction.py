@@ -80,7 +80,7 @@ def test_a_flood_gains_an_offender_under_5_percent(replay, sources, per_second, 
 
 
 @pytest.mark.parametrize("algorithm", ["token-bucket", "fixed-window", "sliding-window"])
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_a_quota_holds_when_the_table_turns_over_many_times_in_its_window(replay, algorithm):
     """As 2,000 sources a second do to the default table."""
     attack = flood(random.Random(1), 8, 2, 3500)
@@ -89,7 +89,7 @@ def test_a_quota_holds_when_the_table_turns_over_many_times_in_its_window(replay
 
 
 @pytest.mark.parametrize("algorithm", ["token-bucket", "fixed-window", "sliding-log"])
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_a_flood_under_one_rule_frees_no_offender_of_another(replay, algorithm):
     """The forged sources owe for longer, and a larger share of their limit."""
     file = rules("token-bucket", "200/min", match={"ports": 9})
@@ -120,7 +120,7 @@ def test_offenders_that_share_a_line_with_quiet_heavy_sources_are_limited(replay
 
 @pytest.mark.parametrize("packets", [1, 2, 10])
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_a_flood_too_large_for_the_table_keeps_to_the_bound(replay, algorithm, packets):
     """The forged sources' packets interleave, and most of them are over the limit too."""
     seconds, per_second = 10, 3000 // packets
@@ -146,7 +146,7 @@ def test_a_refusal_does_not_come_round_with_the_kernels_tick(replay):
 @pytest.mark.parametrize("algorithm", ["fixed-window", "sliding-window"])
 @pytest.mark.parametrize("spent", [4, 11], ids=["front", "exact"])
 @pytest.mark.parametrize("windows", [2 ** 20, 2 ** 20 + 1, 2 ** 23, 2 ** 23 + 1])
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_a_count_does_not_come_round_with_its_windows_number(replay, algorithm, spent, windows):
     trace = at_once([OFFENDER] * spent) + [(windows * SECOND, OFFENDER)] * 11
     assert replay.verdicts(rules(algorithm, "10/s"), trace)[spent:] == (

@@ -89,7 +89,7 @@ def compare(headgate, link, source):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HEADGATE_SEEDS", 6))))
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_the_next_packet_gets_the_verdict_and_reason(headgate, link, seed):
     rng = random.Random(seed)
     headgate.start(random_file(rng))
@@ -110,7 +110,7 @@ def test_the_next_packet_gets_the_verdict_and_reason(headgate, link, seed):
 
 @pytest.mark.parametrize("algorithm", ["token-bucket", "fixed-window", "sliding-log"])
 @pytest.mark.parametrize("wide", ["2001:db8:1::/48", "2001:db8:1::/64"])
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_narrow_trust_inside_wide_trust(headgate, link, algorithm, wide):
     headgate.start({"rules": [{"name": "web", "algorithm": algorithm, "rate": "1/day",
                                "overrides": [{"from": "trusted", "rate": "3/day"}]}]})

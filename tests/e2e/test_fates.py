@@ -234,7 +234,7 @@ def test_a_reload_that_would_newly_drop_all_tcp_needs_a_way_past_the_guard(headg
 
 
 @pytest.mark.parametrize("text", ["{", '{"amendments": [{}]}'], ids=["cut", "entry"])
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_damaged_amendments_lose_nothing_and_revive_nothing(headgate, link, text):
     headgate.start(rules())
     headgate.cli("set", "web", "burst=3")

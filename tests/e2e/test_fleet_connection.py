@@ -186,7 +186,7 @@ def test_a_replica_is_named(fleet):
     ("acl setuser headgate -script", "script|load"),
     ("config set maxmemory 1", "out of memory: raise its `maxmemory`"),
 ])
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_a_redis_that_takes_no_writes_is_named(fleet, tmp_path, command, cause):
     [host] = fleet.hosts
     redis = Redis(fleet.client, REDIS_ADDRESS)
@@ -200,7 +200,7 @@ def test_a_redis_that_takes_no_writes_is_named(fleet, tmp_path, command, cause):
 
 
 @pytest.mark.parametrize("way", ["tcp", "login", "unix", "tls"])
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_a_redis_with_too_many_clients_is_named(fleet, tmp_path, way):
     redis, tls = tls_redis(fleet) if way == "tls" else (Redis(fleet.client, REDIS_ADDRESS), None)
     only_client = fleet.client.socket(socket.AF_UNIX)

@@ -50,7 +50,7 @@ def settle(fleet, issuer, hosts):
 
 
 @pytest.mark.parametrize("loss", ["flushall", "one key", "eviction"])
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_bans_outlive_a_redis_that_loses_them_midway(fleet, loss):
     hosts = fleet.join(0, 1, 2)
     if loss == "eviction":

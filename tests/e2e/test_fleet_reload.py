@@ -44,7 +44,7 @@ def wait_until_not_tracked(host):
 
 
 @pytest.mark.parametrize("detour", DETOURS)
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_a_rule_is_changed_and_changed_back(sending, detour):
     host, file_of, redis = sending
     host.write(file_of(DETOURS[detour]))

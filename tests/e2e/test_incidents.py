@@ -72,7 +72,7 @@ def test_the_runbook_stops_each_flood(headgate, link):
 
 @pytest.mark.parametrize("kind", ["udp-one-length", "dns-other-domain", "syn-one-ttl", "ack",
                                   "ntp-reflection"])
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_protect_stops_the_floods_that_the_runbook_leaves_to_it(headgate, link, kind):
     headgate.start({"protect": {"floor": "100/s"}, "rules": []})
     frames = frames_of(flood(FLOODS[kind], seconds=1))

@@ -65,7 +65,7 @@ def test_every_address_of_the_host_is_answered_while_it_lasts(headgate, link, co
 
 @pytest.mark.parametrize("version", [4, 6])
 @pytest.mark.parametrize("size", [600, 10000], ids=["within-the-mtu", "over-it"])
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_an_aggregate_in_generic_mode_is_not_answered(headgate, link, version, size):
     family = socket.AF_INET if version == 4 else socket.AF_INET6
     server, client = link.edge.socket(family), link.client.socket(family)

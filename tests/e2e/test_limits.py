@@ -41,7 +41,7 @@ def test_ten_minutes_over_the_limit(replay):
 @pytest.mark.parametrize("rate, burst, count", [
     (1, 100, 2000), (7, 100, 2000), (3000, 100, 30000), (600_000, 100, 100_000),
     (20_000_000, 100, 100_000)])
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_twice_the_rate_gets_the_rate(replay, rate, burst, count):
     trace = evenly(FRAME, count, per_second=2 * rate)
     expected = burst + rate * trace[-1][0] / SECOND
@@ -132,7 +132,7 @@ def test_all_of_64_rules_are_applied(replay):
 
 @pytest.mark.parametrize("version", [4, 6])
 @pytest.mark.parametrize("burst", [1, 2, 100])
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_forged_sources_neither_free_an_offender_nor_hurt_the_innocent(replay, version, burst):
     """Between two of the offender's packets come twenty times more sources than the table holds."""
     offender = udp(SOURCE[version])

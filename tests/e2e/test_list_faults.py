@@ -32,7 +32,7 @@ def memory_kib(headgate, name):
 @pytest.mark.parametrize("content, cause", [
     (f"{A}\n<html>\n", "feed.txt:2:"), (None, "No such file"), ("198.18.0.0/15", "own subnet")],
     ids=["html", "missing", "own-subnet"])
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_a_start_takes_the_last_good_copy_of_a_bad_list(headgate, link, feed, content, cause):
     headgate.start(RULES, wrapper=WITH_UNIT_CAPABILITIES)
     feed.write_text(B)

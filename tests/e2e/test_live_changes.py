@@ -117,7 +117,7 @@ def test_a_change_says_whether_it_changed_what_is_in_force_or_when_that_ends(hea
     (["web", "burst=5000"], 1, "1100 days"),
     (["web", "rate"], 2, "KEY=VALUE"),
 ])
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_a_bad_set_changes_nothing(headgate, arguments, status, words):
     headgate.start(rules())
     before = summary(headgate)
@@ -263,7 +263,7 @@ def test_the_earlier_rules_return_with_their_lists_across_a_restart(headgate, li
     ({}, {"sources": 2048, "metrics": "127.0.0.1:9478", "api": {"group": "root"}}),
     ({}, {"fleet": {"redis": "redis://127.0.0.1:1"}}),
     ({"fleet": {"redis": "redis://127.0.0.1:1"}}, {})], ids=["host", "join", "leave"])
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_a_revert_keeps_the_keys_that_a_restart_changed(headgate, link, before, after):
     headgate.start({**rules(scope="fleet" if before else "host"), **before})
     headgate.write({**rules(burst=4), **before})

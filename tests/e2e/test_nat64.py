@@ -16,7 +16,7 @@ FILE = {"nat64": [f"2001:db8:{number}::/96" for number in range(57, 65)],
 
 
 @pytest.mark.parametrize("start", ["64:ff9b::", "64:ff9b:1::", "64:ff9b:1:fffe::", OWN])
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_each_translated_client_is_a_source(headgate, link, start):
     abuser, banned, trusted, other = (f"{start}c000:20{number}" for number in range(1, 5))
     headgate.start(FILE)

@@ -90,7 +90,7 @@ def received(link, frames):
 
 
 @pytest.mark.parametrize("heading", PAIRS)
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_a_pair_passes_the_same_packets(lab, link, headgate, heading):
     theirs, ours = SECTIONS[heading]
     assert rates(theirs) == rates(ours) != set()

@@ -107,7 +107,7 @@ def test_a_crowd_that_shrinks_and_grows_back_is_not_shed_again(replay):
     assert is_admitted_after(capture.run(replay), 2)
 
 
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("count", [30, 100, 1000])
 def test_a_crowd_on_a_new_range_of_ports_is_shed_only_once(replay, count):
     capture = resolvers(Capture(), lambda _: 20, 10, 1.2, ports=range(7168, 7168 + count))

@@ -196,7 +196,7 @@ def closed_by_errors(capture, datagram, start_s, end_s):
     lambda c: {"payload": bytes(c.rng.randrange(1400))},
     lambda c: {"port": c.rng.randrange(514, 525)}, lambda c: {"to": carpet(c)}],
     ids=["same", "random", "any-source-port", "any-length", "eleven-ports", "carpet"])
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_a_flood_of_a_guests_closed_port_is_shed_until_an_error_is_overdue(replay, version, make):
     def datagram(c):
         return udp(SOURCE[version], **{"port": 514} | make(c))

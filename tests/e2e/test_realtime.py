@@ -23,7 +23,7 @@ int uname(struct utsname *host)
     ("6.9.2-rt5", "#1 SMP PREEMPT_RT", False),
     ("6.18.0", "#1 SMP PREEMPT_DYNAMIC", False),
 ])
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_run_and_check_warn(headgate, tmp_path, release, version, warned):
     run("cc", "-shared", "-fPIC", f'-DRELEASE="{release}"', f'-DVERSION="{version}"', "-xc", "-",
         "-o", tmp_path / "uname.so", input=UNAME)

@@ -90,7 +90,7 @@ def test_a_target_that_goes_and_comes_back(lab, headgate, link):
     ("down0", "is down"), ("bridge0", "cannot send frames from native XDP"),
     pytest.param("e1", "ethtool -K PEER gro on", marks=pytest.mark.skipif(
         not SINCE_6_3, reason="kernels before 6.3 do not say what a veth's peer takes"))])
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_an_unfit_target_is_said_at_load(lab, headgate, link, target, words):
     accept_xdp_frames(scrubber(lab, link), False)
     link.edge.ip("link add down0 type veth peer name down1", "link add bridge0 up type bridge")

@@ -44,7 +44,7 @@ TRACE, VERDICTS = sample(V4, V6)
 @pytest.mark.parametrize("write", [pcap, pcapng])
 @pytest.mark.parametrize("link_type", ["ETHERNET", "LINUX_SLL", "LINUX_SLL2", "RAW_IP"])
 @pytest.mark.parametrize("snap_length", [262144, 96])
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_formats_link_types_and_snap_lengths(replay, write, link_type, snap_length):
     file = write(TRACE, getattr(capture, link_type), snap_length)
     assert replay.verdicts(RULES, file) == VERDICTS

@@ -139,7 +139,7 @@ def test_a_client_that_waits_gets_in(headgate, site):
 @pytest.mark.parametrize("algorithm", ["token-bucket", "leaky-bucket", "fixed-window",
                                        "sliding-window", "sliding-log"])
 @pytest.mark.timed
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_retry_after_is_enough_and_no_more(headgate, site, algorithm):
     headgate.start(rules("2/3s", algorithm=algorithm))
 

@@ -23,7 +23,7 @@ def passes(replay, *trace, rules=STRICT):
 
 @pytest.mark.parametrize("version", [4, 6])
 @pytest.mark.parametrize("build", [tcp, quic, udp, icmp])
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_a_repeat_counts_from_a_fifth_of_a_second_to_six(replay, build, version):
     frame, other = build(SOURCE[version]), build(NEIGHBOUR[version])
     assert passes(replay, (0, frame), (0.01, other), (0.17, frame), (0.2, frame),

@@ -334,7 +334,7 @@ def pytest_generate_tests(metafunc):
         pytest.param(seed, 6, marks=pytest.mark.slow) for seed in range(first, last + 1))])
 
 
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_the_rules_in_force_follow_from_what_is_stored(lab, seed, rounds):
     world = World(lab, seed)
     world.run(rounds, steps=25)

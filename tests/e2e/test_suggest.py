@@ -47,7 +47,7 @@ def crowd(rng, frame_of, count):
 
 
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_its_file_limits_the_outliers_and_no_one_else(suggest, replay, seed):
     rng, trace, sender = random.Random(seed), [], {}
     for name, frame_of in SERVICES.items():

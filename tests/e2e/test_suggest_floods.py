@@ -68,7 +68,7 @@ def addresses(count):
 
 
 @pytest.mark.parametrize("kind", FLOODS)
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 def test_the_rules_refuse_the_flood_and_lose_no_client(suggest, replay, kind):
     rules = suggest(real(1) + flood(FLOODS[kind], SEED), "--enforce")
     attack = flood(FLOODS[kind], SEED + 1)

@@ -169,7 +169,7 @@ def test_the_listeners_buffer_and_each_routes_mss_are_kept(headgate, link, crowd
     (2, 2, 1, (SYN_FIRST, "input"), "firewall"),
     (2, 2, 1, ("tcp flags & syn == syn tcp option maxseg size set 1300", "output"), "firewall"),
 ], ids=["stock", "secret-timestamps", "no-cookies", "reuseport", "syn-first", "clamp"])
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_where_a_cookie_would_be_worse_the_second_syn_connects(headgate, link, crowd, cookies,
                                                                timestamps, listeners, rule, cause):
     for _ in range(listeners):

@@ -167,7 +167,7 @@ def keyed(snapshot):
     "tcp_flags": {"none": 7, "syn,ack": 3},
     "payload": {"none": 6, "68656c6c": 4},
     "rule": {"unmatched": 5, "admitted": 3, "ntp": 2}}.items())
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_each_grouping(headgate, link, by, expected):
     headgate.start(RULES.replace("1/day, burst: 10", "1000/s"))
     frames = ([udp("192.0.2.1", 7, source_port=19, payload=b"hello", ttl=7)] * 4

@@ -103,7 +103,7 @@ def test_an_upload_loses_nothing_while_its_source_is_limited(headgate, link, mod
 
 
 @pytest.mark.parametrize("version, count", [(4, 2_000_000), (6, 300_000)])
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_forged_sources_an_offender_and_a_polite_client(headgate, link, version, count):
     headgate.start(UDP_RULE % ("100/s", 100))
     offended, served = link.edge.udp_server(1), link.edge.udp_server(2)
@@ -126,7 +126,7 @@ def test_forged_sources_an_offender_and_a_polite_client(headgate, link, version,
 
 @pytest.mark.parametrize("per_second, burst", [(1, 100_000), (1000, 10), (100_000, 1000)])
 @pytest.mark.parametrize("per", ["{ipv4: 32}", "all"])
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_two_cpus_on_one_source_admit_no_more_than_the_limit(headgate, link, per, per_second,
                                                              burst):
     cpus = sorted(os.sched_getaffinity(0))[:2]

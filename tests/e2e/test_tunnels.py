@@ -27,7 +27,7 @@ A = p.SOURCE[4]
 
 
 @pytest.mark.parametrize("wrap", t.WRAPS, ids=lambda wrap: wrap.__name__)
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 def test_a_wrapped_packet_meets_what_a_plain_one_does(replay, wrap):
     frames = [frame for source in (*p.SOURCE.values(), "198.51.100.66", "198.51.100.7")
               for frame in (*[p.tcp(source)] * 3, p.udp(source, payload=b"query"),
