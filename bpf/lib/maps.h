@@ -130,32 +130,20 @@ OPTIONAL_LINES(union hg_seen_line) seen_table SEC(".maps");
 OPTIONAL_TABLE(BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, 1, __u32, struct hg_protect)
 protect_table SEC(".maps");
 
-struct {
-	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__uint(max_entries, HG_MAX_OWN_PREFIXES);
-	__uint(key_size, sizeof(struct hg_ban_trust_key));
-	__uint(value_size, sizeof(__u8));
-} own_prefixes SEC(".maps");
+/* A hash table finds only the same prefix, and a trie any that holds an address. */
+#define PREFIX_MAP(map_type, entries, value_type)                  \
+	struct {                                                   \
+		__uint(type, map_type);                            \
+		__uint(map_flags, BPF_F_NO_PREALLOC);              \
+		__uint(max_entries, entries);                      \
+		__uint(key_size, sizeof(struct hg_ban_trust_key)); \
+		__uint(value_size, sizeof(value_type));            \
+	}
 
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__uint(max_entries, HG_MAX_GUARDED_PREFIXES);
-	__uint(key_size, sizeof(struct hg_ban_trust_key));
-	__uint(value_size, sizeof(__u8));
-} guarded_prefixes SEC(".maps");
-
-struct ban_trust_trie {
-	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__uint(max_entries, HG_MAX_BAN_TRUST_PREFIXES);
-	__uint(key_size, sizeof(struct hg_ban_trust_key));
-	__uint(value_size, sizeof(struct hg_ban_trust_entry));
-};
-
-struct ban_trust_trie banned_trie SEC(".maps");
-struct ban_trust_trie trusted_trie SEC(".maps");
+PREFIX_MAP(BPF_MAP_TYPE_LPM_TRIE, HG_MAX_OWN_PREFIXES, __u8) own_prefixes SEC(".maps");
+PREFIX_MAP(BPF_MAP_TYPE_HASH, HG_MAX_GUARDED_PREFIXES, __u8) guarded_prefixes SEC(".maps");
+PREFIX_MAP(BPF_MAP_TYPE_LPM_TRIE, HG_MAX_BAN_TRUST_PREFIXES, struct hg_ban_trust_entry)
+banned_trie SEC(".maps"), trusted_trie SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
