@@ -16,7 +16,6 @@
 #define FIRST_EPHEMERAL_PORT 32768
 
 #define SERVER_LASTS NOTE_MS(30000)
-#define PAUSE_LASTS NOTE_MS(3600000)
 #define ALONE_AFTER NOTE_MS(150)
 
 HG_INLINE __u64 key_of_outgoing(const struct hg_headers *headers)
@@ -119,8 +118,8 @@ HG_INLINE bool is_reply(const struct hg_headers *headers, __u64 flow)
 	const __u32 window = reply_window(headers);
 
 	/* A VPN may listen at an amplifier's port. After a pause, it must still be no reflector. */
-	if (!is_server &&
-	    was_requested(flow, hg_is_amplifier(headers->port) ? PAUSE_LASTS : REQUEST_LASTS))
+	if (hg_is_amplifier(headers->port) ? was_requested(flow, PEER_LASTS) :
+					     !is_server && was_requested(flow, REQUEST_LASTS))
 		return false;
 	if (!is_noted(NOTE_ARRIVAL, flow, 0, window)) {
 		if (is_server)
@@ -145,16 +144,9 @@ VERIFIED_ALONE int follow_quic(struct __sk_buff *skb, __u32 offset, __u64 flow)
 	return 0;
 }
 
-/*
- * Some servers answer even junk, and that must not make a reflection a conversation. But a NAT may
- * give a client an amplifier's port. Reflectors come in numbers, while such a client is alone.
- */
-VERIFIED_ALONE int may_be_a_client(const struct hg_headers *headers, __u64 flow)
+/* Returns whether no other flow between the same two ports has been answered for a while. */
+HG_INLINE bool is_answered_alone(const struct hg_headers *headers, __u64 flow)
 {
-	if (!headers || !hg_is_amplifier(headers->port) || headers->port == headers->source_port)
-		return true;
-	if (headers->port < WELL_KNOWN_PORTS)
-		return false;
 	if (read_note(NOTE_LAST_ANSWERED, headers->port, headers->source_port) ==
 	    (int)(flow & NOTE_VALUE_MASK))
 		return !is_noted(NOTE_ANSWERED_SINCE, headers->port, headers->source_port,
@@ -162,6 +154,21 @@ VERIFIED_ALONE int may_be_a_client(const struct hg_headers *headers, __u64 flow)
 	write_note(NOTE_LAST_ANSWERED, headers->port, headers->source_port, flow);
 	note(NOTE_ANSWERED_SINCE, headers->port, headers->source_port);
 	return false;
+}
+
+/*
+ * Some servers answer even junk, and that must not make a reflection a conversation. But a NAT may
+ * give a client an amplifier's port, and a VPN may choose one. Reflectors come in numbers, while
+ * such a peer is alone. From then on it counts as asked, so that it is still known after a pause.
+ */
+VERIFIED_ALONE int may_be_a_client(const struct hg_headers *headers, __u64 flow)
+{
+	if (!headers || !hg_is_amplifier(headers->port) || headers->port == headers->source_port)
+		return true;
+	if (!is_answered_alone(headers, flow))
+		return false;
+	note_request(flow);
+	return true;
 }
 
 VERIFIED_ALONE int follow_datagram(struct __sk_buff *skb, const struct hg_headers *headers)
@@ -172,9 +179,12 @@ VERIFIED_ALONE int follow_datagram(struct __sk_buff *skb, const struct hg_header
 	const __u64 flow = key_of_outgoing(headers);
 	const int state = find_connection(flow);
 
-	if (state >= HG_FLOW_TALKING)
+	if (state >= HG_FLOW_TALKING) {
+		if (hg_is_amplifier(headers->port))
+			note_request(flow);
 		return keep_connection(flow, state);
-	if (!is_reply(headers, flow)) {
+	}
+	if (is_a_dns_query(skb, headers) || !is_reply(headers, flow)) {
 		note_request(flow);
 		expect_fragments(&headers->destination, &headers->source, headers);
 		return 0;

@@ -69,6 +69,13 @@ HG_INLINE bool is_ike(struct xdp_md *ctx, const struct hg_headers *headers)
 	return length && bpf_ntohl(*length) == payload_bytes(headers);
 }
 
+/* A reply of memcached begins as a query does, but has text where the last counts are. */
+HG_INLINE bool begins_a_query(const struct dns_header *dns)
+{
+	return dns && !(dns->flags & bpf_htons(DNS_RESPONSE)) && dns->questions == bpf_htons(1) &&
+	       !((dns->answers | dns->authorities | dns->additions) & bpf_htons(0xff00));
+}
+
 HG_INLINE bool is_a_request(struct xdp_md *ctx, const struct hg_headers *headers)
 {
 	if (headers->port == NTP_PORT)
@@ -77,12 +84,7 @@ HG_INLINE bool is_a_request(struct xdp_md *ctx, const struct hg_headers *headers
 		return is_ike(ctx, headers);
 	if (headers->port != DNS_PORT)
 		return headers->traits & HG_TRAIT_NEW;
-
-	const struct dns_header *dns = header_at(ctx, payload_offset(headers), sizeof(*dns));
-
-	/* A reply of memcached begins as a query does, but has text where the last counts are. */
-	return dns && !(dns->flags & bpf_htons(DNS_RESPONSE)) && dns->questions == bpf_htons(1) &&
-	       !((dns->answers | dns->authorities | dns->additions) & bpf_htons(0xff00));
+	return begins_a_query(header_at(ctx, payload_offset(headers), sizeof(struct dns_header)));
 }
 
 HG_INLINE bool is_a_dns_answer(struct xdp_md *ctx, const struct hg_headers *headers)
@@ -114,6 +116,16 @@ VERIFIED_ALONE int is_overlay(struct xdp_md *ctx, const struct hg_headers *heade
 	return (headers->port == VXLAN_PORT || headers->port == VXLAN_GPE_PORT ||
 		headers->port == LINUX_VXLAN_PORT) &&
 	       (overlay->first_byte & VXLAN_FIXED_BITS) == VXLAN_HAS_NETWORK;
+}
+
+/* Takes an outgoing datagram. */
+HG_INLINE bool is_a_dns_query(struct __sk_buff *skb, const struct hg_headers *headers)
+{
+	struct dns_header dns;
+
+	return headers->port == DNS_PORT &&
+	       !bpf_skb_load_bytes(skb, payload_offset(headers), &dns, sizeof(dns)) &&
+	       begins_a_query(&dns);
 }
 
 /* Takes an outgoing datagram. QUIC's version negotiation has the version 0. */

@@ -13,6 +13,7 @@
 #define NOTE_MS(ms) ((ms)*1000000ULL >> NOTE_TIME_SHIFT)
 
 #define REQUEST_LASTS NOTE_MS(30000)	/* from the last datagram that this side sent */
+#define PEER_LASTS NOTE_MS(3600000)	/* as long as a source counts as served */
 #define CHALLENGE_LASTS NOTE_MS(120000) /* as long as a SYN cookie */
 
 #define NO_CONNECTION (-1)

@@ -173,14 +173,15 @@ HG_INLINE bool sheds_orphan(struct hg_protect *state, const struct packet *packe
 	return !charge_budget(state, HG_BUDGET_ORPHANS, cost_ns, coarse_time_ns()) &&
 	       !is_fresh(value_of_unlikely_note(NOTE_FRAGMENTS,
 						note_key(NOTE_FRAGMENTS, packet->flow, 0)),
-			 REQUEST_LASTS);
+			 PEER_LASTS);
 }
 
 /*
  * A conversation ends after two silent minutes, and a request after half a minute. But its peer was
- * served until then. This side may ask many, so those whom it asks evict no client.
+ * served until then. This side may ask many, so those whom it asks evict no client. A DNS
+ * server sends nothing after its answer.
  */
-VERIFIED_ALONE int note_conversation(const struct packet *packet)
+VERIFIED_ALONE int note_conversation(struct xdp_md *ctx, const struct packet *packet)
 {
 	const struct hg_protect *state = protect_state();
 
@@ -190,7 +191,7 @@ VERIFIED_ALONE int note_conversation(const struct packet *packet)
 	const struct hg_headers *headers = &packet->headers;
 
 	if (state_of_connection(packet->flow) != HG_FLOW_TALKING)
-		return !hg_is_amplifier(headers->source_port) &&
+		return !(headers->source_port == DNS_PORT && is_a_dns_answer(ctx, headers)) &&
 		       remember_served(headers, SERVED_WHILE_BUSY);
 
 	const struct hg_timed_set *visits = visits_of(packet->visit);
@@ -213,7 +214,7 @@ VERIFIED_ALONE int sheds(struct xdp_md *ctx, struct packet *packet)
 	const enum proof proof = proof_of(ctx, packet);
 
 	if (proof == PROOF_OF_REQUEST && is_datagram(headers))
-		note_conversation(packet);
+		note_conversation(ctx, packet);
 	if (proof != PROOF_NONE || trust_of(packet) != HG_COVER_NONE)
 		return false;
 
@@ -228,12 +229,23 @@ VERIFIED_ALONE int sheds(struct xdp_md *ctx, struct packet *packet)
 	if (may_be_connected(headers))
 		return !takes_awaited_response(headers, packet->flow) &&
 		       sheds_stray(ctx, state, packet, policy->floor_cost_ns);
-	if (is_datagram(headers) && may_answer_an_unseen_request(ctx, state, headers))
+	if (is_datagram(headers) &&
+	    may_answer_an_unseen_request(ctx, state, headers, policy->floor_cost_ns))
 		return false;
 	return sheds_newcomer(ctx, state, packet, policy->floor_cost_ns);
 }
 
-/* Some paths reorder fragments, so those of two hosts whose first fragments pass are no orphans. */
+/* TCP and QUIC avoid fragments, and requests of DNS and NTP are too small for them. */
+HG_INLINE bool may_send_fragments(const struct packet *packet)
+{
+	const struct hg_headers *headers = &packet->headers;
+
+	return unlikely(headers->traits & HG_TRAIT_FRAGMENT) ||
+	       (headers->protocol != IPPROTO_TCP && packet->cache.proof != PROOF_OF_HANDSHAKE &&
+		headers->port != DNS_PORT && headers->port != NTP_PORT);
+}
+
+/* Some paths reorder fragments, so those of a source whose other packets pass are no orphans. */
 VERIFIED_ALONE int note_fragmenting(const struct packet *packet)
 {
 	if (!packet)
@@ -241,8 +253,8 @@ VERIFIED_ALONE int note_fragmenting(const struct packet *packet)
 
 	const struct hg_headers *headers = &packet->headers;
 
-	if (packet->cache.proof > PROOF_NONE ||
-	    (packet->cache.sighting >= SIGHTING_BURST && !hg_is_amplifier(headers->source_port)))
+	if (!(headers->traits & HG_TRAIT_LATER_FRAGMENT) &&
+	    (packet->cache.proof > PROOF_NONE || !hg_is_amplifier(headers->source_port)))
 		expect_fragments(&headers->source, &headers->destination, headers);
 	return 0;
 }
@@ -272,7 +284,7 @@ HG_INLINE struct decision protect(struct xdp_md *ctx, struct packet *packet,
 						  HG_DROP :
 						  HG_PASS,
 					  HG_REASON_PROTECT };
-	if (unlikely(packet->headers.traits & HG_TRAIT_FRAGMENT))
+	if (may_send_fragments(packet))
 		note_fragmenting(packet);
 	return decision;
 }

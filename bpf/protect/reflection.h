@@ -10,6 +10,7 @@
 #pragma once
 
 #include "connection/protocols.h"
+#include "connection/requests.h"
 #include "protect/stream.h"
 
 /* Sources that share a port are counted in 16 groups, for 4 s. It takes some 25 to fill 13. */
@@ -48,6 +49,7 @@ VERIFIED_ALONE int is_reflected(struct xdp_md *ctx, const struct packet *packet,
 
 	if (!(is_suspect || is_misplaced) || is_a_request(ctx, headers) ||
 	    is_overlay(ctx, headers) ||
+	    (may_be_requested(packet->flow) && was_requested(packet->flow, PEER_LASTS)) ||
 	    (may_be_a_connection(packet->flow) && find_connection(packet->flow) != NO_CONNECTION))
 		return false;
 	if (is_suspect && port < WELL_KNOWN_PORTS)

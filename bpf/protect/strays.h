@@ -8,13 +8,7 @@
 
 #include "connection/proof.h"
 #include "connection/seen.h"
-#include "protect/budgets.h"
-
-/* Each shape of stray has this part of a floor in reserve. */
-#define RESERVES_PER_FLOOR 8
-
-/* One port can use only half of a reserve's burst, and after that this part of its rate. */
-#define PORTS_PER_RESERVE 4
+#include "protect/reserves.h"
 
 /*
  * A flow's trail has a digest of its next sequence number, plus what it has acknowledged. Below
@@ -128,31 +122,12 @@ VERIFIED_ALONE int extend_trail(const struct packet *packet, __u32 trail, __u32 
 	return 0;
 }
 
-HG_INLINE __u32 shape_of(const struct hg_headers *headers)
+HG_INLINE enum hg_shape shape_of(const struct hg_headers *headers)
 {
 	if (headers->tcp_flags & (TCP_SYN | TCP_RST))
 		return headers->tcp_flags & TCP_RST ? HG_SHAPE_RESET : HG_SHAPE_SYN_ACK;
 	return (payload_bytes(headers) ? HG_SHAPE_DATA : 0) |
 	       (headers->tcp_header_words > sizeof(struct tcphdr) / 4 ? HG_SHAPE_OPTIONS : 0);
-}
-
-/* A flood uses up the reserve only of its own shape, and there only that of its own ports. */
-HG_INLINE bool takes_from_reserve(struct hg_protect *state, const struct hg_headers *headers,
-				  __u64 cost_ns)
-{
-	const __u64 now_ns = coarse_time_ns();
-	struct hg_reserve *reserve = &state->reserves[bounded(shape_of(headers), HG_SHAPES)];
-	__u64 *port_full_ns = &reserve->port_full_ns[opaque(headers->port) % HG_RESERVE_PORTS];
-	const __u64 owed_ns = debt_ns(&reserve->full_ns, now_ns);
-	const bool port_has_room = debt_ns(port_full_ns, now_ns) <= PACE_BURST_NS;
-
-	if (owed_ns > (port_has_room ? PACE_BURST_NS : PACE_BURST_NS / 2))
-		return false;
-	pace_spend_ns(&reserve->full_ns, now_ns, cost_ns * RESERVES_PER_FLOOR);
-	if (port_has_room)
-		pace_spend_ns(port_full_ns, now_ns,
-			      cost_ns * RESERVES_PER_FLOOR * PORTS_PER_RESERVE);
-	return true;
 }
 
 /*
@@ -182,9 +157,8 @@ HG_INLINE bool sheds_stray(struct xdp_md *ctx, struct hg_protect *state, struct 
 			   __u64 cost_ns)
 {
 	const struct hg_headers *headers = &packet->headers;
-	const bool may_be_a_guests = !delivers_only_locally();
 	const bool may_go_on =
-		may_be_a_guests && (headers->tcp_flags & (TCP_ACK | TCP_RST)) == TCP_ACK;
+		!delivers_only_locally() && (headers->tcp_flags & (TCP_ACK | TCP_RST)) == TCP_ACK;
 	const bool is_in_transit = may_go_on && !is_for_this_host(headers);
 	bool took_token = false;
 	__u32 trail = 0;
@@ -195,7 +169,7 @@ HG_INLINE bool sheds_stray(struct xdp_md *ctx, struct hg_protect *state, struct 
 		took_token = charge_budget(state, HG_BUDGET_STRAYS, cost_ns, coarse_time_ns()) !=
 			     REFUSED;
 		if (!took_token &&
-		    !(may_be_a_guests && takes_from_reserve(state, headers, cost_ns)) &&
+		    !takes_from_reserve(state, shape_of(headers), headers->port, cost_ns) &&
 		    !is_retried(state, packet, step, cost_ns))
 			return true;
 	}

@@ -8,7 +8,7 @@
 #include "abi/address.h"
 #include "abi/verifier.h"
 
-#define HG_PROTECT_VERSION 11
+#define HG_PROTECT_VERSION 12
 
 #define HG_DEFAULT_FLOOR_PER_S 5000
 #define HG_MIN_FLOOR_PER_S 10
@@ -104,18 +104,20 @@ struct hg_watch {
 	__u32 extra_needed_epoch;
 };
 
-/* What a TCP segment of no connection looks like. The first two are bits. */
+/* What a TCP segment or a DNS answer of no known flow looks like. The first two are bits. */
 enum hg_shape {
 	HG_SHAPE_DATA = 1,
 	HG_SHAPE_OPTIONS = 2,
 	HG_SHAPE_SYN_ACK = 4,
 	HG_SHAPE_RESET,
+	HG_SHAPE_DNS_ANSWER,
+	HG_SHAPE_FRAGMENTED_DNS_ANSWER,
 	HG_SHAPES,
 };
 
 #define HG_RESERVE_PORTS 128
 
-/* See bpf/protect/strays.h. */
+/* See bpf/protect/reserves.h. */
 struct hg_reserve {
 	__u64 full_ns;
 	__u64 port_full_ns[HG_RESERVE_PORTS];

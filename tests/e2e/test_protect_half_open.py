@@ -123,3 +123,21 @@ def test_what_is_no_response_is_a_stray(replay, after_s, flags):
         capture.add(at_s, None, tcp(capture.edge, port, SYN | ACK, source_port=443, to=SOURCE[4]))
         capture.add(at_s + after_s, "stray", tcp(SOURCE[4], 443, flags, source_port=port))
     assert capture.run(replay).passed("stray") < 30
+
+
+def test_an_idle_client_learns_from_its_keepalive_that_the_host_has_rebooted(headgate, link):
+    """The connections are older than the tables, and the host forgets them in silence."""
+    pairs = connect_all(link.client, listen(link.edge, 443), (link.edge_address[4], 443))
+    for _, server in pairs:
+        server.setsockopt(socket.IPPROTO_TCP, TCP_REPAIR, 1)
+        server.close()
+    headgate.start(RULES)
+    link.client.run("ping", "-c1", link.edge_address[4])
+    capture = Capture()
+    link.play([FLOODS["ack"](capture) for _ in range(4000)], 200 * FLOOR)
+    wait_until(lambda: headgate.stats()["refused"] > 1000, "shedding")
+    for client, _ in pairs[:3]:
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 1)
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        with pytest.raises(ConnectionResetError):
+            client.recv(1)

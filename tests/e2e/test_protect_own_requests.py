@@ -29,6 +29,11 @@ def small_answer(capture, **options):
     return udp(reflector(capture), capture.port(), source_port=53, payload=ANSWER, **options)
 
 
+def large_answer(capture, size):
+    return fragments(reflector(capture), capture.port(), source_port=53, size=size, payload=ANSWER,
+                     identity=capture.rng.randrange(65536))
+
+
 @pytest.mark.parametrize("version, one_way_tcp", [(4, client_with_unseen_answers),
                                                   (6, download_with_unseen_requests)])
 def test_a_resolver_behind_two_routers_gets_its_answers(replay, version, one_way_tcp):
@@ -74,6 +79,34 @@ def test_forged_one_way_tcp_opens_no_way_to_the_host_itself(headgate, link):
                   for _ in range(500)]
     wait_until(lambda: link.deliver([tcp(link.client_address[4], 23)]) and
                len(link.deliver(reflection)) < 250, "the reflection to be shed")
+
+
+@pytest.mark.parametrize("flood, size, version", [
+    ("udp-any-port", 0, 4), ("unlisted-reflection", 3000, 6), ("small", 3000, 4), ("large", 0, 6)])
+def test_answers_to_unseen_queries_pass_a_flood_that_looks_different(replay, flood, size, version):
+    capture = Capture(version)
+    floods = FLOODS | {"small": small_answer, "large": lambda c: large_answer(c, 3000)}
+    capture.stream("flood", floods[flood], FLOOD_PER_S, 0, 4)
+    capture.stream("answer", lambda c: large_answer(c, size) if size else small_answer(c), 1, 1, 4)
+    assert not capture.run(replay).refused["answer"]
+    assert capture.passed("flood") <= 0.03 * capture.sent["flood"] + 4 * FLOOR
+
+
+@pytest.mark.parametrize("version", [4, 6])
+def test_a_server_may_ask_dns_from_the_socket_that_it_serves_on(replay, version):
+    """The flood on its port includes the answers of the very servers that it asks."""
+    capture, port = Capture(version), 41641
+    for at_s in range(4):
+        capture.ask(at_s, None, SOURCE[version], port)
+    capture.stream("flood", lambda c: udp(reflector(c), port, source_port=53, payload=ANSWER),
+                   FLOOD_PER_S, 0, 4)
+    for number in range(20):
+        at_s = 1 + number / 10
+        server = capture.stranger() if number else reflector(capture)
+        capture.add(at_s, None, udp(capture.edge, 53, source_port=port, to=server, payload=QUERY))
+        capture.add(at_s + RTT_S, "answer", udp(server, port, source_port=53, payload=ANSWER))
+    assert not capture.run(replay).refused["answer"]
+    assert capture.passed("flood") <= 0.03 * capture.sent["flood"] + 5 * FLOOR
 
 
 @pytest.mark.parametrize("port", [53, 123])

@@ -89,9 +89,10 @@ def udp(source, port=9, *, source_port=40000, payload=b"", **ip_options):
     return _transport(source, UDP, header + payload, 6, **ip_options)
 
 
-def fragments(source, port=9, *, size, source_port=40000, to=None, **ip_options):
-    """A UDP datagram with a payload of `size` bytes, in fragments of 1,200."""
-    whole = udp(source, port, source_port=source_port, to=to, payload=bytes(size))[-size - 8:]
+def fragments(source, port=9, *, size, source_port=40000, to=None, payload=b"", **ip_options):
+    """A UDP datagram whose `payload` is padded to `size` bytes, in fragments of 1,200."""
+    whole = udp(source, port, source_port=source_port, to=to,
+                payload=payload.ljust(size, b"\0"))[-size - 8:]
     return [ip(source, UDP, whole[at:at + 1200], offset=at, more=at + 1200 < len(whole), to=to,
                **ip_options) for at in range(0, len(whole), 1200)]
 
