@@ -30,6 +30,8 @@ HG_INLINE union stream_note describe_payload(const union hg_payload *payload)
 #pragma unroll
 	for (int i = 0; i < HG_PAYLOAD_WORDS; i++)
 		digest = (digest + payload->words[i]) * globals.seed.multipliers[0];
+	/* Without this, a counter would hardly move the high bits under one seed in a hundred. */
+	digest = (digest ^ digest >> 32) * globals.seed.multipliers[1];
 	return (union stream_note){ .first_byte = payload->bytes[0],
 				    .digest = digest >> (64 - STREAM_DIGEST_BITS) };
 }
