@@ -16,7 +16,19 @@
 #define FIRST_EPHEMERAL_PORT 32768
 
 #define SERVER_LASTS NOTE_MS(30000)
+
+/* A flow is alone once it has had a run of answers for so long. */
 #define ALONE_AFTER NOTE_MS(150)
+#define ALONE_AFTER_REPEATS 7
+
+/* The flow that was last answered between two ports, and how often again since. */
+union answered_run {
+	struct {
+		__u32 repeats : 3;
+		__u32 flow : HG_NOTE_INDEX_BITS - 3;
+	};
+	__u32 value;
+};
 
 HG_INLINE __u64 key_of_outgoing(const struct hg_headers *headers)
 {
@@ -117,9 +129,7 @@ HG_INLINE bool is_reply(const struct hg_headers *headers, __u64 flow)
 		!is_ntp && is_noted(NOTE_SERVER, key_of_local_port(headers), 0, SERVER_LASTS);
 	const __u32 window = reply_window(headers);
 
-	/* A VPN may listen at an amplifier's port. After a pause, it must still be no reflector. */
-	if (hg_is_amplifier(headers->port) ? was_requested(flow, PEER_LASTS) :
-					     !is_server && was_requested(flow, REQUEST_LASTS))
+	if (!is_server && was_requested(flow, REQUEST_LASTS))
 		return false;
 	if (!is_noted(NOTE_ARRIVAL, flow, 0, window)) {
 		if (is_server)
@@ -144,31 +154,42 @@ VERIFIED_ALONE int follow_quic(struct __sk_buff *skb, __u32 offset, __u64 flow)
 	return 0;
 }
 
-/* Returns whether no other flow between the same two ports has been answered for a while. */
-HG_INLINE bool is_answered_alone(const struct hg_headers *headers, __u64 flow)
+/* Counts an answer. Returns whether no other flow between its two ports has had one for a while. */
+VERIFIED_ALONE int count_answer(const struct hg_headers *headers, __u64 flow)
 {
-	if (read_note(NOTE_LAST_ANSWERED, headers->port, headers->source_port) ==
-	    (int)(flow & NOTE_VALUE_MASK))
-		return !is_noted(NOTE_ANSWERED_SINCE, headers->port, headers->source_port,
-				 ALONE_AFTER);
-	write_note(NOTE_LAST_ANSWERED, headers->port, headers->source_port, flow);
-	note(NOTE_ANSWERED_SINCE, headers->port, headers->source_port);
+	if (!headers)
+		return false;
+
+	const __u64 ports = (__u32)headers->port << 16 | headers->source_port;
+	const int noted = read_note(NOTE_LAST_ANSWERED, ports, 0);
+	const union answered_run last = { .value = noted };
+	union answered_run next = { .flow = flow };
+
+	if (noted < 0 || next.flow != last.flow)
+		note(NOTE_ANSWERED_SINCE, ports, 0);
+	else if (last.repeats < ALONE_AFTER_REPEATS)
+		next.repeats = last.repeats + 1;
+	else
+		return !is_noted(NOTE_ANSWERED_SINCE, ports, 0, ALONE_AFTER);
+	write_note(NOTE_LAST_ANSWERED, ports, 0, next.value);
 	return false;
 }
 
 /*
  * Some servers answer even junk, and that must not make a reflection a conversation. But a NAT may
  * give a client an amplifier's port, and a VPN may choose one. Reflectors come in numbers, while
- * such a peer is alone. From then on it counts as asked, so that it is still known after a pause.
+ * such a peer is alone.
  */
-VERIFIED_ALONE int may_be_a_client(const struct hg_headers *headers, __u64 flow)
+VERIFIED_ALONE int follow_reply(const struct hg_headers *headers, __u64 flow, int state)
 {
-	if (!headers || !hg_is_amplifier(headers->port) || headers->port == headers->source_port)
-		return true;
-	if (!is_answered_alone(headers, flow))
-		return false;
-	note_request(flow);
-	return true;
+	if (!headers)
+		return 0;
+	if (hg_is_amplifier(headers->port) && headers->port != headers->source_port) {
+		if (!is_a_known_peer(flow) && !count_answer(headers, flow))
+			return 0;
+		note_peer(headers, flow);
+	}
+	return keep_connection(flow, state == NO_CONNECTION ? HG_FLOW_ANSWERED : state);
 }
 
 VERIFIED_ALONE int follow_datagram(struct __sk_buff *skb, const struct hg_headers *headers)
@@ -180,18 +201,22 @@ VERIFIED_ALONE int follow_datagram(struct __sk_buff *skb, const struct hg_header
 	const int state = find_connection(flow);
 
 	if (state >= HG_FLOW_TALKING) {
-		if (hg_is_amplifier(headers->port))
-			note_request(flow);
+		note_peer(headers, flow);
 		return keep_connection(flow, state);
 	}
-	if (is_a_dns_query(skb, headers) || !is_reply(headers, flow)) {
+
+	const bool is_query = is_a_dns_query(skb, headers);
+
+	if (is_query || !is_reply(headers, flow)) {
 		note_request(flow);
 		expect_fragments(&headers->destination, &headers->source, headers);
+		if (!is_query)
+			note_peer(headers, flow);
 		return 0;
 	}
 	note_open_service(HG_BUDGET_UDP + headers->source_port);
-	if (!is_a_rejection(skb, headers) && may_be_a_client(headers, flow))
-		keep_connection(flow, state == NO_CONNECTION ? HG_FLOW_ANSWERED : state);
+	if (!is_a_rejection(skb, headers))
+		follow_reply(headers, flow, state);
 	return follow_quic(skb, payload_offset(headers), flow);
 }
 

@@ -10,6 +10,7 @@
 #include "connection/seen.h"
 #include "limit/cache.h"
 #include "match/classify.h"
+#include "protect/resolver_pools.h"
 
 /* After a stranger's packet, a CPU expects that the next few may be strangers' too. */
 #define WARY_PACKETS 4
@@ -78,6 +79,8 @@ HG_INLINE void fetch_lines(const struct packet *packet, __u64 rules)
 		fetch(ring_of(key_of_first_packet(packet)));
 		fetch(visits_of(packet->visit));
 	}
+	if (may_be_in_a_pool(headers) && policy->protect)
+		fetch(visits_of(key_of_pool(headers)));
 	if (is_asked)
 		fetch(set_of_source(packet->source_digest));
 #pragma unroll

@@ -19,6 +19,8 @@
 
 #define IKE_LENGTH_OFFSET 24
 
+#define WIREGUARD_LAST_TYPE 4
+
 #define VXLAN_FIXED_BITS 0x78 /* Extensions use the others. */
 #define VXLAN_HAS_NETWORK 0x08
 
@@ -92,6 +94,18 @@ HG_INLINE bool is_a_dns_answer(struct xdp_md *ctx, const struct hg_headers *head
 	const struct dns_header *dns = header_at(ctx, payload_offset(headers), sizeof(*dns));
 
 	return dns && (dns->flags & bpf_htons(DNS_RESPONSE)) && dns->questions == bpf_htons(1);
+}
+
+/*
+ * WireGuard often uses the port of DNS or NTP, which firewalls leave open. No answer of either
+ * begins as it does: with a small type, and three zeros.
+ */
+HG_INLINE bool is_wireguard(struct xdp_md *ctx, const struct hg_headers *headers)
+{
+	const __u8 *start = header_at(ctx, payload_offset(headers), 4);
+
+	return (headers->source_port == DNS_PORT || headers->source_port == NTP_PORT) && start &&
+	       start[0] && start[0] <= WIREGUARD_LAST_TYPE && !(start[1] | start[2] | start[3]);
 }
 
 /* VXLAN and Geneve both begin so. */

@@ -7,8 +7,11 @@
 #pragma once
 
 #include "connection/tables.h"
+#include "match/ports.h"
 
 #define REQUEST_WAYS 8
+
+#define PEER_LASTS NOTE_MS(3600000)
 
 /* Adding a way's number gives the key of that place. */
 HG_INLINE __u64 key_of_request(__u64 flow)
@@ -56,4 +59,19 @@ VERIFIED_ALONE int was_requested(__u64 flow, __u32 within)
 		if (is_fresh(value_of_note(NOTE_REQUEST, key + way), within))
 			return true;
 	return false;
+}
+
+/*
+ * Remembers that the far end of an outgoing flow is no reflector, if its port suggests so. This
+ * note is kept as a request's is, under another key, so it too replaces only the oldest.
+ */
+HG_INLINE void note_peer(const struct hg_headers *outgoing, __u64 flow)
+{
+	if (hg_is_amplifier(outgoing->port))
+		note_request(~flow);
+}
+
+HG_INLINE bool is_a_known_peer(__u64 flow)
+{
+	return was_requested(~flow, PEER_LASTS);
 }

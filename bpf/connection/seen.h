@@ -329,9 +329,8 @@ HG_INLINE enum sighting sighting_of(struct packet *packet)
 }
 
 /* @served is an enum served. */
-VERIFIED_ALONE int remember_served(const struct hg_headers *headers, __u32 served)
+VERIFIED_ALONE int remember_served(__u64 visit, __u32 served)
 {
-	const __u64 visit = headers ? key_of_visit(headers) : 0;
 	union hg_seen_line *line = seen_line(hg_came_back_line_of(visit, constants.sources));
 	const __u32 age_s = (served - SERVED_WHILE_CALM) * CAME_BACK_LASTS_S;
 	const __u32 served_s = hg_max(flow_time_s(), age_s + 1) - age_s;

@@ -8,12 +8,11 @@
 
 #define NOTE_VALUE_MASK ((1U << HG_NOTE_INDEX_BITS) - 1)
 
-/* A note's time is in units of 67 ms. It wraps after five hours, which revives it for a moment. */
+/* A note's time is in units of 67 ms. It wraps after five hours, which revives the note. */
 #define NOTE_TIME_SHIFT 26
 #define NOTE_MS(ms) ((ms)*1000000ULL >> NOTE_TIME_SHIFT)
 
 #define REQUEST_LASTS NOTE_MS(30000)	/* from the last datagram that this side sent */
-#define PEER_LASTS NOTE_MS(3600000)	/* as long as a source counts as served */
 #define CHALLENGE_LASTS NOTE_MS(120000) /* as long as a SYN cookie */
 
 #define NO_CONNECTION (-1)
@@ -47,7 +46,7 @@ enum note_kind {
 	NOTE_UNSEEN,  /* This local address has answered, and no packet was seen to leave. */
 	NOTE_SYN_ACK_OPTIONS,
 	NOTE_SYN_ACK_WINDOW,
-	NOTE_LAST_ANSWERED, /* The value names the last flow that was answered between two ports. */
+	NOTE_LAST_ANSWERED, /* The value is a union answered_run; see egress.h. */
 	NOTE_ANSWERED_SINCE,
 };
 

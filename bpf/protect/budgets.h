@@ -18,6 +18,8 @@
 /* A budget is never so far overdrawn that shedding would outlast the flood by a second. */
 #define OVERDRAFT_NS (PACE_BURST_NS / 2)
 
+#define CALM_DEBT_NS (PACE_BURST_NS / 10)
+
 #define SECOND_CHANCES_PER_SOURCE_PER_S 5
 
 enum charged {
@@ -105,7 +107,7 @@ HG_INLINE enum charged charge_budget(struct hg_protect *state, __u32 budget_id, 
 		pace_spend_ns(shared_full_ns, now_ns, shared_cost_ns);
 		owed_ns = hg_max(owed_ns, shared_owed_ns * SHARED_FLOORS);
 	}
-	return owed_ns <= PACE_BURST_NS / 10 ? CHARGED_WHILE_CALM : CHARGED;
+	return owed_ns <= CALM_DEBT_NS ? CHARGED_WHILE_CALM : CHARGED;
 }
 
 /* The rest of an admitted datagram passes in any case, and the next first contacts wait for it. */

@@ -116,7 +116,7 @@ VERIFIED_ALONE int find_silent_listener(struct xdp_md *ctx, const struct packet 
 
 	struct hg_budget *budget = budget_at(state, budget_id_of(headers));
 	const bool is_calm = debt_ns(&state->budgets[HG_BUDGET_IDLE_UDP].full_ns, now_ns) <=
-			     PACE_BURST_NS / 10 / SHARED_FLOORS;
+			     CALM_DEBT_NS / SHARED_FLOORS;
 	const enum listener guess = guess_listener(budget, packet, is_calm, now_ns);
 	const bool is_heavy = budget->repeats >= ONE_WAY_REPEATS;
 	const enum called_closed closed = when_called_closed(headers, is_heavy);

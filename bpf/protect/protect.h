@@ -15,6 +15,7 @@
 #include "limit/decision.h"
 #include "match/ban_trust.h"
 #include "protect/listeners.h"
+#include "protect/resolver_pools.h"
 #include "protect/strays.h"
 #include "protect/unseen_requests.h"
 
@@ -23,14 +24,18 @@
 #define NTP_FLOORS 32
 
 /* A source that is served is known for an hour. In a flood, a handshake must show that. */
-HG_INLINE void note_admission(const struct hg_headers *headers, enum charged charged)
+HG_INLINE void note_admission(const struct packet *packet, enum charged charged)
 {
+	const struct hg_headers *headers = &packet->headers;
+
 	if (has_ports(headers))
-		write_note(NOTE_CHARGED, key_of_incoming(headers), 0, budget_id_of(headers));
-	if (charged == CHARGED_WHILE_CALM)
-		remember_served(headers, SERVED_WHILE_CALM);
-	else if (!repeats_its_ports(headers))
-		remember_served(headers, SERVED_WHILE_BUSY);
+		write_note(NOTE_CHARGED, packet->flow, 0, budget_id_of(headers));
+	if (charged == CHARGED_WHILE_CALM) {
+		remember_served(packet->visit, SERVED_WHILE_CALM);
+		remember_pool(headers, SERVED_WHILE_CALM);
+	} else if (!repeats_its_ports(headers)) {
+		remember_served(packet->visit, SERVED_WHILE_BUSY);
+	}
 }
 
 /* An NTP client that gets no answer asks again only minutes later, so its requests are cheap. */
@@ -97,7 +102,11 @@ VERIFIED_ALONE int note_known(const struct packet *packet, __u32 service, __u64 
 		count_retry(state, service, now_ns);
 	/* An untimely repeat may be forged, so its entry must evict no real client. */
 	if (sighting == SIGHTING_SERVED || is_untimely)
-		remember_served(headers, is_untimely ? SERVED_WHILE_BUSY : SERVED_WHILE_CALM);
+		remember_served(packet->visit, is_untimely ? SERVED_WHILE_BUSY : SERVED_WHILE_CALM);
+	/* While all is calm, a pool's new members keep it known. In a flood, its old ones must. */
+	if (sighting >= SIGHTING_SERVED && sighting != SIGHTING_UNSURE &&
+	    debt_ns(&budget_at(state, service)->full_ns, now_ns) > CALM_DEBT_NS)
+		remember_pool(headers, SERVED_WHILE_BUSY);
 	add_to_tally(state, service, HG_TALLY_PASSED, now_ns);
 	return 0;
 }
@@ -157,12 +166,15 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct hg_protect *state, stru
 
 	const enum charged charged = charge_budget(state, service, cost_ns, now_ns);
 
+	if (charged == REFUSED && may_be_in_a_pool(headers) &&
+	    admits_pool_member(ctx, headers, cost_ns))
+		return false;
 	if (charged == REFUSED)
 		return !(is_known || (sighting == SIGHTING_FIRST && repeats_its_ports(headers) &&
 				      has_tried_before(packet->visit))) ||
 		       !gets_second_chance(state, packet, cost_ns);
 	packet->cache.took_token = true;
-	note_admission(headers, charged);
+	note_admission(packet, charged);
 	add_to_tally(state, service, HG_TALLY_PASSED, now_ns);
 	return false;
 }
@@ -173,13 +185,13 @@ HG_INLINE bool sheds_orphan(struct hg_protect *state, const struct packet *packe
 	return !charge_budget(state, HG_BUDGET_ORPHANS, cost_ns, coarse_time_ns()) &&
 	       !is_fresh(value_of_unlikely_note(NOTE_FRAGMENTS,
 						note_key(NOTE_FRAGMENTS, packet->flow, 0)),
-			 PEER_LASTS);
+			 REQUEST_LASTS);
 }
 
 /*
  * A conversation ends after two silent minutes, and a request after half a minute. But its peer was
  * served until then. This side may ask many, so those whom it asks evict no client. A DNS
- * server sends nothing after its answer.
+ * server sends nothing after its answer, so it is not remembered.
  */
 VERIFIED_ALONE int note_conversation(struct xdp_md *ctx, const struct packet *packet)
 {
@@ -192,13 +204,13 @@ VERIFIED_ALONE int note_conversation(struct xdp_md *ctx, const struct packet *pa
 
 	if (state_of_connection(packet->flow) != HG_FLOW_TALKING)
 		return !(headers->source_port == DNS_PORT && is_a_dns_answer(ctx, headers)) &&
-		       remember_served(headers, SERVED_WHILE_BUSY);
+		       remember_served(packet->visit, SERVED_WHILE_BUSY);
 
 	const struct hg_timed_set *visits = visits_of(packet->visit);
 
 	add_to_tally(state, budget_id_of(headers), HG_TALLY_PASSED, coarse_time_ns());
 	if (visits && hg_timed_until_s(hg_timed_get(visits, packet->visit)) < flow_time_s())
-		remember_served(headers, SERVED_WHILE_CALM);
+		remember_served(packet->visit, SERVED_WHILE_CALM);
 	return 0;
 }
 
@@ -230,22 +242,12 @@ VERIFIED_ALONE int sheds(struct xdp_md *ctx, struct packet *packet)
 		return !takes_awaited_response(headers, packet->flow) &&
 		       sheds_stray(ctx, state, packet, policy->floor_cost_ns);
 	if (is_datagram(headers) &&
-	    may_answer_an_unseen_request(ctx, state, headers, policy->floor_cost_ns))
+	    admits_unasked_answer(ctx, state, headers, policy->floor_cost_ns))
 		return false;
 	return sheds_newcomer(ctx, state, packet, policy->floor_cost_ns);
 }
 
-/* TCP and QUIC avoid fragments, and requests of DNS and NTP are too small for them. */
-HG_INLINE bool may_send_fragments(const struct packet *packet)
-{
-	const struct hg_headers *headers = &packet->headers;
-
-	return unlikely(headers->traits & HG_TRAIT_FRAGMENT) ||
-	       (headers->protocol != IPPROTO_TCP && packet->cache.proof != PROOF_OF_HANDSHAKE &&
-		headers->port != DNS_PORT && headers->port != NTP_PORT);
-}
-
-/* Some paths reorder fragments, so those of a source whose other packets pass are no orphans. */
+/* Some paths reorder fragments, so those of two hosts whose first fragments pass are no orphans. */
 VERIFIED_ALONE int note_fragmenting(const struct packet *packet)
 {
 	if (!packet)
@@ -253,8 +255,8 @@ VERIFIED_ALONE int note_fragmenting(const struct packet *packet)
 
 	const struct hg_headers *headers = &packet->headers;
 
-	if (!(headers->traits & HG_TRAIT_LATER_FRAGMENT) &&
-	    (packet->cache.proof > PROOF_NONE || !hg_is_amplifier(headers->source_port)))
+	if (packet->cache.proof > PROOF_NONE ||
+	    (packet->cache.sighting >= SIGHTING_BURST && !hg_is_amplifier(headers->source_port)))
 		expect_fragments(&headers->source, &headers->destination, headers);
 	return 0;
 }
@@ -284,7 +286,7 @@ HG_INLINE struct decision protect(struct xdp_md *ctx, struct packet *packet,
 						  HG_DROP :
 						  HG_PASS,
 					  HG_REASON_PROTECT };
-	if (may_send_fragments(packet))
+	if (unlikely(packet->headers.traits & HG_TRAIT_FRAGMENT))
 		note_fragmenting(packet);
 	return decision;
 }

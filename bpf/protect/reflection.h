@@ -49,7 +49,7 @@ VERIFIED_ALONE int is_reflected(struct xdp_md *ctx, const struct packet *packet,
 
 	if (!(is_suspect || is_misplaced) || is_a_request(ctx, headers) ||
 	    is_overlay(ctx, headers) ||
-	    (may_be_requested(packet->flow) && was_requested(packet->flow, PEER_LASTS)) ||
+	    (is_suspect && (is_wireguard(ctx, headers) || is_a_known_peer(packet->flow))) ||
 	    (may_be_a_connection(packet->flow) && find_connection(packet->flow) != NO_CONNECTION))
 		return false;
 	if (is_suspect && port < WELL_KNOWN_PORTS)

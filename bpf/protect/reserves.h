@@ -14,7 +14,7 @@
 #define PORTS_PER_RESERVE 4
 
 /* A flood uses up the reserve only of its own shape, and there only that of its own ports. */
-HG_INLINE bool takes_from_reserve(struct hg_protect *state, enum hg_shape shape, __u32 port,
+HG_INLINE bool takes_from_reserve(struct hg_protect *state, enum hg_shape shape, __u64 port,
 				  __u64 cost_ns)
 {
 	const __u64 now_ns = coarse_time_ns();

@@ -76,7 +76,7 @@ VERIFIED_ALONE int await_answer(const union hg_address *remote, __u32 family, __
 					   .address_kind = family,
 					   .protocol = protocol };
 
-	return remember_served(&answer, SERVED_WHILE_BUSY);
+	return remember_served(key_of_visit(&answer), SERVED_WHILE_BUSY);
 }
 
 HG_INLINE __u64 key_of_ping(const union hg_address *remote)

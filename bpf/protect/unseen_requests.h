@@ -11,6 +11,7 @@
 
 #define ONE_WAY_LASTS (3600 * 1000000000ULL >> HG_SERVICE_TIME_SHIFT)
 
+/* A datagram pays for all of its fragments at once, so their number is guessed from this. */
 #define USUAL_FRAGMENT_BYTES 1200
 
 /* Each of two routers sees some of a guest's DNS queries, and the answers to others. */
@@ -27,8 +28,8 @@ HG_INLINE bool is_behind_two_routers(struct hg_protect *state, const struct hg_h
 }
 
 /* Resolvers avoid fragments, which reflections seek. So those have only their reserve. */
-VERIFIED_ALONE int may_answer_an_unseen_query(struct xdp_md *ctx, const struct hg_headers *headers,
-					      __u64 cost_ns)
+VERIFIED_ALONE int admits_unasked_dns_answer(struct xdp_md *ctx, const struct hg_headers *headers,
+					     __u64 cost_ns)
 {
 	struct hg_protect *state = protect_state();
 
@@ -46,13 +47,13 @@ VERIFIED_ALONE int may_answer_an_unseen_query(struct xdp_md *ctx, const struct h
 }
 
 /* This side's own requests do not come from the ports of its services. */
-HG_INLINE bool may_answer_an_unseen_request(struct xdp_md *ctx, struct hg_protect *state,
-					    const struct hg_headers *headers, __u64 cost_ns)
+HG_INLINE bool admits_unasked_answer(struct xdp_md *ctx, struct hg_protect *state,
+				     const struct hg_headers *headers, __u64 cost_ns)
 {
 	if (headers->port < WELL_KNOWN_PORTS)
 		return false;
 	if (unlikely(headers->source_port == DNS_PORT) &&
-	    may_answer_an_unseen_query(ctx, headers, cost_ns))
+	    admits_unasked_dns_answer(ctx, headers, cost_ns))
 		return true;
 	return is_blind_at(headers) &&
 	       !hg_is_recent(budget_at(state, budget_id_of(headers))->used_at, coarse_time_ns());

@@ -104,7 +104,8 @@ struct hg_watch {
 	__u32 extra_needed_epoch;
 };
 
-/* What a TCP segment or a DNS answer of no known flow looks like. The first two are bits. */
+/* The kinds of packet that have a reserve. Up to resets they are TCP, and the first two are bits.
+ */
 enum hg_shape {
 	HG_SHAPE_DATA = 1,
 	HG_SHAPE_OPTIONS = 2,
@@ -112,6 +113,7 @@ enum hg_shape {
 	HG_SHAPE_RESET,
 	HG_SHAPE_DNS_ANSWER,
 	HG_SHAPE_FRAGMENTED_DNS_ANSWER,
+	HG_SHAPE_QUERY_OF_A_POOL,
 	HG_SHAPES,
 };
 

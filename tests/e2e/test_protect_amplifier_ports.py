@@ -38,14 +38,21 @@ def test_a_conversation_from_an_amplifiers_port_loses_nothing(replay, port, vers
     assert not capture.run(replay).refused["vpn"] and is_shed(capture, 2)
 
 
-def test_one_that_begins_in_a_flood_is_let_in_within_a_second(replay):
+@pytest.mark.parametrize("port", [53, 123])
+def test_wireguard_peers_may_begin_together_among_reflectors_of_their_port(replay, port):
     capture = Capture()
-    capture.stream("flood", lambda c: udp(c.stranger(), VPN_PORT), FLOOD_PER_S, 0, 4)
-    converse(capture, "vpn", 53, 1, 4, per_s=4)
-    assert len(capture.run(replay).refused["vpn"]) <= 1 and is_shed(capture, 4)
+    capture.ask(0, None, capture.stranger(), VPN_PORT)
+    capture.stream("flood", reflection(port), FLOOD_PER_S, 0, 3)
+    for peer in [capture.stranger() for _ in range(5)]:
+        initiation, data = (udp(peer, VPN_PORT, source_port=port, payload=kind + bytes(147))
+                            for kind in (b"\1", b"\4"))
+        capture.add(1, "first", initiation)
+        capture.add(2, "vpn", initiation)
+        capture.stream("vpn", lambda _: data, 20, 2.1, 3)
+    assert not capture.run(replay).refused["vpn"] and is_shed(capture, 3)
 
 
-@pytest.mark.parametrize("lasted_s, per_s", [(1, 4), (4000, 0.1)], ids=["brief", "long"])
+@pytest.mark.parametrize("lasted_s, per_s", [(1, 10), (4000, 0.1)], ids=["brief", "long"])
 @pytest.mark.parametrize("port", [53, 11211])
 def test_one_that_resumes_within_an_hour_loses_nothing_among_reflectors(replay, port, lasted_s,
                                                                         per_s):
@@ -75,4 +82,16 @@ def test_reflectors_are_shed_although_the_server_answers_them(replay, ports):
         at_s, source, port = number / FLOOD_PER_S, reflector(capture), capture.rng.choice(ports)
         capture.add(at_s, "flood", udp(source, VPN_PORT, source_port=port))
         capture.add(at_s, None, udp(capture.edge, port, source_port=VPN_PORT, to=source))
+    assert is_shed(capture.run(replay), seconds)
+
+
+def test_few_reflectors_are_not_alone_at_a_server_that_seldom_answers(replay):
+    capture, seconds, per_s = Capture(), 20, 10 * FLOOR
+    capture.ask(0, None, capture.stranger(), VPN_PORT)
+    for number in range(per_s * seconds):
+        source = reflector(capture, 10)
+        capture.add(number / per_s, "flood", udp(source, VPN_PORT, source_port=123))
+        if number % (per_s // 5) == 0:
+            capture.add(number / per_s, None,
+                        udp(capture.edge, 123, source_port=VPN_PORT, to=source))
     assert is_shed(capture.run(replay), seconds)

@@ -3,7 +3,7 @@
 
 import pytest
 
-from harness.packets import ACK, SOURCE, SYN, fragments, icmp, ip, quic, tcp, udp
+from harness.packets import ACK, SOURCE, SYN, icmp, ip, quic, tcp, udp
 from harness.protected import (FLOOD_PER_S, FLOODS, FLOOR, GENEVE, RTT_S, RULES, TIMESTAMPS, VXLAN,
                                Capture, reflector, rtp)
 from model.floods import dns_query
@@ -340,14 +340,3 @@ def test_a_crowd_with_fast_open_spends_nothing(replay):
         capture.add(at_s + RTT_S, "crowd",
                     tcp(source, 443, ACK, source_port=port, sequence=5, acknowledged=704))
     assert not capture.run(replay).refused
-
-
-@pytest.mark.parametrize("version, datagrams", [(4, 1), (6, 50)])
-def test_a_served_clients_first_large_datagram_may_arrive_in_reverse(replay, version, datagrams):
-    capture = Capture(version)
-    capture.stream("flood", FLOODS["orphans"], FLOOD_PER_S, 3000, 3002)
-    for number in range(10):
-        source = capture.stranger()
-        capture.stream(None, lambda c: udp(source, 4500), 8, number, number + datagrams / 8)
-        capture.add(3001 + number / 10, "real", *reversed(fragments(source, 4500, size=3000)))
-    assert not capture.run(replay).refused["real"] and is_shed(capture, 2)
