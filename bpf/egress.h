@@ -17,7 +17,10 @@
 
 #define SERVER_LASTS NOTE_MS(30000)
 
-/* A flow is alone once it has had a run of answers for so long. */
+/*
+ * A flow is alone once its answers have followed each other for so long. A NAT seldom chooses a
+ * well-known port, so there the first and the last must also have this many between them.
+ */
 #define ALONE_AFTER NOTE_MS(150)
 #define ALONE_AFTER_REPEATS 7
 
@@ -155,7 +158,7 @@ VERIFIED_ALONE int follow_quic(struct __sk_buff *skb, __u32 offset, __u64 flow)
 }
 
 /* Counts an answer. Returns whether no other flow between its two ports has had one for a while. */
-VERIFIED_ALONE int count_answer(const struct hg_headers *headers, __u64 flow)
+VERIFIED_ALONE int is_alone_after_answer(const struct hg_headers *headers, __u64 flow)
 {
 	if (!headers)
 		return false;
@@ -167,7 +170,7 @@ VERIFIED_ALONE int count_answer(const struct hg_headers *headers, __u64 flow)
 
 	if (noted < 0 || next.flow != last.flow)
 		note(NOTE_ANSWERED_SINCE, ports, 0);
-	else if (last.repeats < ALONE_AFTER_REPEATS)
+	else if (headers->port < WELL_KNOWN_PORTS && last.repeats < ALONE_AFTER_REPEATS)
 		next.repeats = last.repeats + 1;
 	else
 		return !is_noted(NOTE_ANSWERED_SINCE, ports, 0, ALONE_AFTER);
@@ -185,7 +188,7 @@ VERIFIED_ALONE int follow_reply(const struct hg_headers *headers, __u64 flow, in
 	if (!headers)
 		return 0;
 	if (hg_is_amplifier(headers->port) && headers->port != headers->source_port) {
-		if (!is_a_known_peer(flow) && !count_answer(headers, flow))
+		if (!is_a_known_peer(flow) && !is_alone_after_answer(headers, flow))
 			return 0;
 		note_peer(headers, flow);
 	}

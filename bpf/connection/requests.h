@@ -62,7 +62,7 @@ VERIFIED_ALONE int was_requested(__u64 flow, __u32 within)
 }
 
 /*
- * Remembers that the far end of an outgoing flow is no reflector, if its port suggests so. This
+ * Remembers that a peer at an amplifier's port is no reflector. This
  * note is kept as a request's is, under another key, so it too replaces only the oldest.
  */
 HG_INLINE void note_peer(const struct hg_headers *outgoing, __u64 flow)

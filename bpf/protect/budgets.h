@@ -33,6 +33,17 @@ HG_INLINE __u64 debt_ns(const __u64 *full_ns, __u64 now_ns)
 	return hg_max(READ_ONCE(*full_ns), now_ns) - now_ns;
 }
 
+/* Returns whether nine tenths are left of a service's budget, and of any that it shares. */
+HG_INLINE bool is_calm_at(struct hg_protect *state, __u32 service, __u64 now_ns)
+{
+	const __u32 shared_id = shared_budget_of(state, service, now_ns);
+
+	return debt_ns(&budget_at(state, service)->full_ns, now_ns) <= CALM_DEBT_NS &&
+	       (shared_id == HG_NO_SHARED_BUDGET ||
+		debt_ns(&budget_at(state, shared_id)->full_ns, now_ns) <=
+			CALM_DEBT_NS / SHARED_FLOORS);
+}
+
 HG_INLINE bool take_extra_token(struct hg_protect *state, __u32 budget_id, __u64 now_ns)
 {
 	struct hg_watch *watch = watch_of(state, budget_id);

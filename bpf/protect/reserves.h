@@ -13,13 +13,16 @@
 /* One port can use only half of a reserve's burst, and after that this part of its rate. */
 #define PORTS_PER_RESERVE 4
 
-/* A flood uses up the reserve only of its own shape, and there only that of its own ports. */
-HG_INLINE bool takes_from_reserve(struct hg_protect *state, enum hg_shape shape, __u64 port,
+/*
+ * A flood uses up the reserve only of its own shape, and there only the share of its own ports. A
+ * pool of resolvers has a share as a port does, so @owner is either.
+ */
+HG_INLINE bool takes_from_reserve(struct hg_protect *state, enum hg_shape shape, __u64 owner,
 				  __u64 cost_ns)
 {
 	const __u64 now_ns = coarse_time_ns();
 	struct hg_reserve *reserve = &state->reserves[bounded(shape, HG_SHAPES)];
-	__u64 *port_full_ns = &reserve->port_full_ns[opaque(port) % HG_RESERVE_PORTS];
+	__u64 *port_full_ns = &reserve->port_full_ns[opaque(owner) % HG_RESERVE_PORTS];
 	const __u64 owed_ns = debt_ns(&reserve->full_ns, now_ns);
 	const bool port_has_room = debt_ns(port_full_ns, now_ns) <= PACE_BURST_NS;
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A public resolver asks from a pool of neighbouring addresses, and may retry from another one. So
- * the query of a stranger passes if its /24 is known. Over IPv6, a source is a whole /64 already.
+ * the query of a stranger passes if its /24 or /48 is known.
  */
 #pragma once
 
@@ -9,36 +9,50 @@
 #include "connection/seen.h"
 #include "protect/reserves.h"
 
-#define POOL_MASK 0xffffff00
+#define IPV4_POOL_MASK 0xffffff0000000000
+#define IPV6_POOL_MASK 0xffffffffffff0000
 
+/* The addresses of NAT64 are neighbours only by their prefix. */
 HG_INLINE bool may_be_in_a_pool(const struct hg_headers *headers)
 {
 	return headers->port == DNS_PORT && headers->protocol == IPPROTO_UDP &&
-	       headers->family == HG_IPV4;
+	       headers->address_kind == headers->family;
 }
 
 /* A pool has its place among the visits, under a protocol that has no ports. */
 HG_INLINE __u64 key_of_pool(const struct hg_headers *headers)
 {
-	const union hg_address pool = { .words = { headers->source.words[0] &
-						   bpf_htonl(POOL_MASK) } };
+	const __be64 mask = headers->family == HG_IPV4 ? bpf_cpu_to_be64(IPV4_POOL_MASK) :
+							 bpf_cpu_to_be64(IPV6_POOL_MASK);
+	const union hg_address pool = { .halves = { headers->source.halves[0] & mask,
+						    headers->family } };
 
 	return hg_visit_key(&globals.seed, &pool, IPPROTO_RAW, DNS_PORT);
 }
 
-HG_INLINE void remember_pool(const struct hg_headers *headers, enum served served)
+/* Call this for a packet that is admitted while all is calm, or whose source is known. */
+VERIFIED_ALONE int remember_pool(const struct hg_headers *headers, __u64 now_ns)
 {
-	if (may_be_in_a_pool(headers))
-		remember_served(key_of_pool(headers), served);
+	struct hg_protect *state = protect_state();
+
+	if (!state || !headers)
+		return 0;
+	return remember_served(key_of_pool(headers),
+			       is_calm_at(state, HG_BUDGET_UDP + DNS_PORT, now_ns) ?
+				       SERVED_WHILE_CALM :
+				       SERVED_WHILE_BUSY);
 }
 
-/* A forger hits a known pool now and then, so all pools together get one more floor. */
+/*
+ * Takes a first contact, before it is charged. A forger hits a known pool now and then, so all
+ * pools share a reserve. At a lower cost for each query, that holds a whole floor.
+ */
 VERIFIED_ALONE int admits_pool_member(struct xdp_md *ctx, const struct hg_headers *headers,
 				      __u64 cost_ns)
 {
 	struct hg_protect *state = protect_state();
 
-	if (!state || !headers)
+	if (!state || !headers || is_calm_at(state, HG_BUDGET_UDP + DNS_PORT, coarse_time_ns()))
 		return false;
 
 	const __u64 pool = key_of_pool(headers);

@@ -104,7 +104,7 @@ struct hg_watch {
 	__u32 extra_needed_epoch;
 };
 
-/* The kinds of packet that have a reserve. Up to resets they are TCP, and the first two are bits.
+/* Each of these has a reserve. A plain stray has the shape 0, plus the first two as bits.
  */
 enum hg_shape {
 	HG_SHAPE_DATA = 1,

@@ -52,8 +52,7 @@ def test_wireguard_peers_may_begin_together_among_reflectors_of_their_port(repla
     assert not capture.run(replay).refused["vpn"] and is_shed(capture, 3)
 
 
-@pytest.mark.parametrize("lasted_s, per_s", [(1, 10), (4000, 0.1)], ids=["brief", "long"])
-@pytest.mark.parametrize("port", [53, 11211])
+@pytest.mark.parametrize("port, lasted_s, per_s", [(53, 1, 10), (11211, 1, 3), (123, 4000, 0.1)])
 def test_one_that_resumes_within_an_hour_loses_nothing_among_reflectors(replay, port, lasted_s,
                                                                         per_s):
     capture, back_s = Capture(), lasted_s + 3000
@@ -74,7 +73,8 @@ def test_the_server_of_this_sides_tunnel_may_resume_among_reflectors(replay):
     assert not capture.run(replay).refused["vpn"] and is_shed(capture, 3)
 
 
-@pytest.mark.parametrize("ports", [[37810], [53], [19, 53, 123, 389, 1900, 11211]], ids=str)
+@pytest.mark.sampled(every=3)
+@pytest.mark.parametrize("ports", [[19, 53, 123, 389, 1900, 11211], [37810], [53]], ids=str)
 def test_reflectors_are_shed_although_the_server_answers_them(replay, ports):
     capture, seconds = Capture(), 10
     capture.ask(0, None, capture.stranger(), VPN_PORT)

@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: MIT
 """`protect` knows a public resolver, although it sends each query from another address."""
 
+import time
+
 import pytest
 
 from harness.packets import udp
-from harness.protected import FLOOD_PER_S, FLOODS, FLOOR, Capture
+from harness.protected import FLOOD_PER_S, FLOODS, FLOOR, RULES, Capture
 from model.floods import dns_query
 
 
@@ -17,15 +19,23 @@ def flood(capture, start_s, seconds, source=Capture.stranger):
     capture.stream("flood", lambda c: query(c, source(c)), FLOOD_PER_S, start_s, start_s + seconds)
 
 
+def member(capture, number):
+    return f"192.0.2.{number}" if capture.version == 4 else f"2001:db8:7000:{number}::1"
+
+
 def from_the_pool(capture, start_s):
-    for host in range(10, 50):
-        capture.add(start_s + host / 25, "pool", query(capture, f"192.0.2.{host}"))
+    for number in range(10, 50):
+        capture.add(start_s + number / 25, "pool", query(capture, member(capture, number)))
 
 
-@pytest.mark.parametrize("idle_s, is_known", [(3000, True), (4000, False)])
-def test_a_pool_that_was_served_within_an_hour_loses_nothing(replay, idle_s, is_known):
-    capture = Capture()
-    capture.ask(0, None, "192.0.2.1")
+@pytest.mark.parametrize("version, asked_at_s, idle_s, is_known", [
+    (4, [0], 3000, True), (6, [0], 4000, False), (6, range(0, 5000, 60), 5000, True)],
+    ids=["once", "long-ago", "each-minute"])
+def test_a_pool_that_was_served_within_an_hour_loses_nothing(replay, version, asked_at_s, idle_s,
+                                                             is_known):
+    capture = Capture(version)
+    for at_s in asked_at_s:
+        capture.ask(at_s, None, member(capture, 1))
     flood(capture, idle_s, 3)
     from_the_pool(capture, idle_s + 1)
     assert (not capture.run(replay).refused["pool"]) == is_known
@@ -59,3 +69,25 @@ def test_a_pool_is_known_only_for_queries(replay):
         capture.add(1 + host / 50, "other", udp(f"192.0.2.{host}", 53),
                     udp(f"192.0.2.{host}", 5353, payload=dns_query(capture.rng, "a")))
     assert capture.run(replay).passed("other") < 10
+
+
+def test_a_pool_passes_a_flood_over_many_ports(replay):
+    capture = Capture()
+    capture.ask(0, None, member(capture, 1))
+    capture.stream("flood", FLOODS["udp-any-port"], FLOOD_PER_S, 0, 3)
+    from_the_pool(capture, 1)
+    assert not capture.run(replay).refused["pool"]
+
+
+def test_what_a_pool_gets_in_is_not_counted_as_refused(headgate, link):
+    """A crowd gets its back-off only if half of those that are counted so come back."""
+    capture = Capture()
+    headgate.start(RULES)
+    link.client.run("ping", "-c1", link.edge_address[4])
+    link.deliver([query(capture, f"100.64.{pool}.0") for pool in range(2)])
+    link.deliver([query(capture, capture.stranger()) for _ in range(FLOOR - 10)])
+    for start in range(1, 120, 15):
+        crowd = [query(capture, f"100.64.{host % 2}.{host}") for host in range(start, start + 15)]
+        assert link.deliver(crowd) == crowd
+        time.sleep(len(crowd) / (1.8 * FLOOR))
+    assert "refusing" not in headgate.cli("status").stdout
