@@ -33,7 +33,7 @@ HG_INLINE void note_admission(const struct packet *packet, enum charged charged)
 	if (charged == CHARGED_WHILE_CALM) {
 		remember_served(packet->visit, SERVED_WHILE_CALM);
 		if (may_be_in_a_pool(headers))
-			remember_pool(headers, coarse_time_ns());
+			remember_pool(headers);
 	} else if (!repeats_its_ports(headers)) {
 		remember_served(packet->visit, SERVED_WHILE_BUSY);
 	}
@@ -105,7 +105,7 @@ VERIFIED_ALONE int note_known(const struct packet *packet, __u32 service, __u64 
 	if (sighting == SIGHTING_SERVED || is_untimely)
 		remember_served(packet->visit, is_untimely ? SERVED_WHILE_BUSY : SERVED_WHILE_CALM);
 	if (may_be_in_a_pool(headers) && sighting >= SIGHTING_SERVED && sighting != SIGHTING_UNSURE)
-		remember_pool(headers, now_ns);
+		remember_pool(headers);
 	add_to_tally(state, service, HG_TALLY_PASSED, now_ns);
 	return 0;
 }
@@ -158,13 +158,15 @@ HG_INLINE bool sheds_newcomer(struct xdp_md *ctx, struct hg_protect *state, stru
 
 	if ((is_known && finds_a_service(ctx, state, packet, now_ns)) ||
 	    (unlikely(service == HG_BUDGET_UDP + NTP_PORT) &&
-	     admits_time_request(ctx, headers, cost_ns)) ||
-	    (may_be_in_a_pool(headers) && !is_known && admits_pool_member(ctx, headers, cost_ns))) {
+	     admits_time_request(ctx, headers, cost_ns))) {
 		note_known(packet, service, now_ns);
 		return false;
 	}
 
-	const enum charged charged = charge_budget(state, service, cost_ns, now_ns);
+	const enum charged charged = may_be_in_a_pool(headers) && !is_known &&
+						     admits_pool_member(ctx, headers, cost_ns) ?
+					     CHARGED :
+					     charge_budget(state, service, cost_ns, now_ns);
 
 	if (charged == REFUSED)
 		return !(is_known || (sighting == SIGHTING_FIRST && repeats_its_ports(headers) &&

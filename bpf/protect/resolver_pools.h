@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A public resolver asks from a pool of neighbouring addresses, and may retry from another one. So
- * the query of a stranger passes if its /24 or /48 is known.
+ * the query of a stranger passes if its /24 or /56 is known. That takes two queries, since a forger
+ * of random sources seldom hits one network twice.
  */
 #pragma once
 
@@ -10,7 +11,10 @@
 #include "protect/reserves.h"
 
 #define IPV4_POOL_MASK 0xffffff0000000000
-#define IPV6_POOL_MASK 0xffffffffffff0000
+#define IPV6_POOL_MASK 0xffffffffffffff00
+
+/* Each query costs so little that the reserve of all pools is this part of a floor. */
+#define POOL_RESERVES_PER_FLOOR 2
 
 /* The addresses of NAT64 are neighbours only by their prefix. */
 HG_INLINE bool may_be_in_a_pool(const struct hg_headers *headers)
@@ -30,23 +34,30 @@ HG_INLINE __u64 key_of_pool(const struct hg_headers *headers)
 	return hg_visit_key(&globals.seed, &pool, IPPROTO_RAW, DNS_PORT);
 }
 
-/* Call this for a packet that is admitted while all is calm, or whose source is known. */
-VERIFIED_ALONE int remember_pool(const struct hg_headers *headers, __u64 now_ns)
+/* Returns 0 for a new pool, SERVED_WHILE_BUSY after one query, and SERVED_WHILE_CALM after more. */
+HG_INLINE __u32 state_of_pool(__u64 pool)
 {
-	struct hg_protect *state = protect_state();
+	const struct hg_timed_set *visits = visits_of(pool);
+	const __u64 entry = visits ? hg_timed_get(visits, pool) : 0;
 
-	if (!state || !headers)
-		return 0;
-	return remember_served(key_of_pool(headers),
-			       is_calm_at(state, HG_BUDGET_UDP + DNS_PORT, now_ns) ?
-				       SERVED_WHILE_CALM :
-				       SERVED_WHILE_BUSY);
+	return was_served(entry, flow_time_s()) ? hg_timed_state(entry) : 0;
 }
 
 /*
- * Takes a first contact, before it is charged. A forger hits a known pool now and then, so all
- * pools share a reserve. At a lower cost for each query, that holds a whole floor.
+ * Call this for a packet that is admitted while all is calm, or whose source is known. The first
+ * may be forged, so its entry evicts no real client.
  */
+VERIFIED_ALONE int remember_pool(const struct hg_headers *headers)
+{
+	if (!headers)
+		return 0;
+
+	const __u64 pool = key_of_pool(headers);
+
+	return remember_served(pool, state_of_pool(pool) ? SERVED_WHILE_CALM : SERVED_WHILE_BUSY);
+}
+
+/* Takes a first contact, in place of its service's budget. */
 VERIFIED_ALONE int admits_pool_member(struct xdp_md *ctx, const struct hg_headers *headers,
 				      __u64 cost_ns)
 {
@@ -56,10 +67,9 @@ VERIFIED_ALONE int admits_pool_member(struct xdp_md *ctx, const struct hg_header
 		return false;
 
 	const __u64 pool = key_of_pool(headers);
-	const struct hg_timed_set *visits = visits_of(pool);
 
-	return visits && was_served(hg_timed_get(visits, pool), flow_time_s()) &&
-	       !(headers->traits & HG_TRAIT_FRAGMENT) && is_a_request(ctx, headers) &&
+	return state_of_pool(pool) == SERVED_WHILE_CALM && !(headers->traits & HG_TRAIT_FRAGMENT) &&
+	       is_a_request(ctx, headers) &&
 	       takes_from_reserve(state, HG_SHAPE_QUERY_OF_A_POOL, pool,
-				  cost_ns / RESERVES_PER_FLOOR);
+				  cost_ns * POOL_RESERVES_PER_FLOOR / RESERVES_PER_FLOOR);
 }
