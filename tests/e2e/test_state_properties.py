@@ -26,6 +26,7 @@ from harness.process import wait_until
 from harness.redis import Redis
 from model.ledger import Ledger, gist, held
 
+REFILL_PAUSE_S = 0.03  # After several losses, a host waits 20 ms before it restores its entries.
 SHORT_S = 0.3
 SHORT = f"{SHORT_S * 1000:.0f}ms"
 ROUTER, NEAR, FAR = "203.0.113.2", "172.16.0.0/12", "10.0.0.0/8"
@@ -271,6 +272,7 @@ class World:
         for host in self.hosts * 3:
             wait_until(lambda: not host.headgate.cli("untrust", "192.0.2.99", "--fleet",
                                                      status=None).returncode, "an exchange")
+            time.sleep(REFILL_PAUSE_S)
         # A host times a change from when it has read it, which all have by now.
         if after_commands:
             self.let_time_pass()
