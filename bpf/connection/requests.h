@@ -62,8 +62,8 @@ VERIFIED_ALONE int was_requested(__u64 flow, __u32 within)
 }
 
 /*
- * Remembers that a peer at an amplifier's port is no reflector. This
- * note is kept as a request's is, under another key, so it too replaces only the oldest.
+ * Remembers that a peer at an amplifier's port is no reflector. The note is stored as a request is,
+ * under another key, so that it replaces only the oldest one and no awaited answer is lost.
  */
 HG_INLINE void note_peer(const struct hg_headers *outgoing, __u64 flow)
 {

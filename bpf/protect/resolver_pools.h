@@ -13,17 +13,17 @@
 #define IPV4_POOL_MASK 0xffffff0000000000
 #define IPV6_POOL_MASK 0xffffffffffffff00
 
-/* Each query costs so little that the reserve of all pools is this part of a floor. */
+/* All pools share a reserve of half a floor, which is more than the others have. */
 #define POOL_RESERVES_PER_FLOOR 2
 
-/* The addresses of NAT64 are neighbours only by their prefix. */
+/* All NAT64 sources share one prefix, so they are no pool. */
 HG_INLINE bool may_be_in_a_pool(const struct hg_headers *headers)
 {
 	return headers->port == DNS_PORT && headers->protocol == IPPROTO_UDP &&
 	       headers->address_kind == headers->family;
 }
 
-/* A pool has its place among the visits, under a protocol that has no ports. */
+/* A pool is stored among the visits. No real visit has this protocol and a port. */
 HG_INLINE __u64 key_of_pool(const struct hg_headers *headers)
 {
 	const __be64 mask = headers->family == HG_IPV4 ? bpf_cpu_to_be64(IPV4_POOL_MASK) :
@@ -44,8 +44,8 @@ HG_INLINE __u32 state_of_pool(__u64 pool)
 }
 
 /*
- * Call this for a packet that is admitted while all is calm, or whose source is known. The first
- * may be forged, so its entry evicts no real client.
+ * Call this for a packet that is admitted while all is calm, or whose source is known. A pool's
+ * first query may be forged, so its entry gets the rank that evicts no client of calm times.
  */
 VERIFIED_ALONE int remember_pool(const struct hg_headers *headers)
 {
@@ -57,7 +57,7 @@ VERIFIED_ALONE int remember_pool(const struct hg_headers *headers)
 	return remember_served(pool, state_of_pool(pool) ? SERVED_WHILE_CALM : SERVED_WHILE_BUSY);
 }
 
-/* Takes a first contact, in place of its service's budget. */
+/* Lets a stranger's query use the pools' reserve, while port 53 is busy. */
 VERIFIED_ALONE int admits_pool_member(struct xdp_md *ctx, const struct hg_headers *headers,
 				      __u64 cost_ns)
 {

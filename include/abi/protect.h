@@ -104,7 +104,7 @@ struct hg_watch {
 	__u32 extra_needed_epoch;
 };
 
-/* Each of these has a reserve. A plain stray has the shape 0, plus the first two as bits.
+/* The kinds of packet that have a reserve. A stray ACK has 0, plus the first two as flags.
  */
 enum hg_shape {
 	HG_SHAPE_DATA = 1,

@@ -95,3 +95,15 @@ def test_few_reflectors_are_not_alone_at_a_server_that_seldom_answers(replay):
             capture.add(number / per_s, None,
                         udp(capture.edge, 123, source_port=VPN_PORT, to=source))
     assert is_shed(capture.run(replay), seconds)
+
+
+def test_a_client_may_have_an_amplifiers_port_but_answered_reflectors_are_shed(replay):
+    capture, port = Capture(), 37810
+    capture.add(0, "vpn", udp(SOURCE[4], 51820, source_port=port))
+    capture.stream("vpn", lambda c: udp(SOURCE[4], 51820, source_port=port), 10 * FLOOR, 0.2, 2)
+    capture.stream(None, lambda c: udp(c.edge, port, source_port=51820, to=SOURCE[4]), 50, 0, 2)
+    for number in range(FLOOD_PER_S * 2):
+        at_s, source = 3 + number / FLOOD_PER_S, reflector(capture)
+        capture.add(at_s, "flood", udp(source, 51820, source_port=port))
+        capture.add(at_s, None, udp(capture.edge, port, source_port=51820, to=source))
+    assert not capture.run(replay).refused["vpn"] and capture.passed("flood") <= 5 * FLOOR
